@@ -1,0 +1,47 @@
+"""Boxes as (n, 4) pixel edges, `xmin ymin xmax ymax`."""
+
+import numpy as np
+
+from posert.arrays import Array
+
+
+def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
+    """Return the (len(a), len(b)) intersections over union."""
+    a, b = a_xyxy[:, None], b_xyxy[None]
+    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
+    shared = sides[..., 0] * sides[..., 1]
+    overlap: Array = shared / (_area(a) + _area(b) - shared + 1e-12)
+    return overlap
+
+
+def _area(boxes_xyxy: Array) -> Array:
+    area: Array = (boxes_xyxy[..., 2] - boxes_xyxy[..., 0]) * (boxes_xyxy[..., 3] - boxes_xyxy[..., 1])
+    return area
+
+
+def around(points: Array) -> Array:
+    """(..., k, 2) points to the (..., 4) boxes that hold them."""
+    return np.concatenate([points.min(-2), points.max(-2)], -1)
+
+
+def suppress(boxes_xyxy: Array, scores: Array, classes: Array) -> Array:
+    """Return the indices, best first, of boxes that no better box repeats.
+
+    Different objects may hide one another, so they must overlap far more to count as one.
+    """
+    order = np.argsort(-scores, kind="stable")
+    boxes, classes = boxes_xyxy[order], classes[order]
+    repeats = iou(boxes, boxes) > np.where(classes[:, None] == classes, 0.4, 0.75)
+    kept: Array = order[repeats.argmax(0) == np.arange(len(order))] if len(order) else order
+    return kept
+
+
+def match(affinity: Array, at_least: float) -> dict[int, int]:
+    """Pair rows with columns greedily, highest affinity first, each at most once."""
+    rows, columns = np.nonzero(affinity >= at_least)
+    order = np.argsort(-affinity[rows, columns], kind="stable")
+    pairs: dict[int, int] = {}
+    for row, column in zip(rows[order].tolist(), columns[order].tolist(), strict=True):
+        if row not in pairs and column not in pairs.values():
+            pairs[row] = column
+    return pairs

@@ -1,0 +1,10 @@
+"""Bounds on input, set well above real use. Past them posert refuses before it allocates."""
+
+MAX_MODEL_BYTES = 2_000_000_000
+MAX_MANIFEST_BYTES = 16_000_000
+MAX_PIXELS = 100_000_000
+MAX_BOXES = 4096
+MAX_FACES = 5_000_000
+MAX_MESH_BYTES = 1_000_000_000
+MAX_CALIBRATION_BYTES = 16_000_000
+MAX_CROP_PX = 1024
