@@ -1,0 +1,1 @@
+"""Posed descriptors: building, searching and refining."""
