@@ -1,1 +1,51 @@
 """The 3D pose of objects from one camera, in real time."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from posert.errors import BackendError, ExportError, InputError, ModelError, PoseError, SourceError
+
+if TYPE_CHECKING:
+    from posert.geometry.camera import Camera
+    from posert.runtime.draw import draw_poses
+    from posert.runtime.estimator import PoseEstimator
+    from posert.runtime.pose import Pose
+    from posert.runtime.sources import Frame, open_source
+    from posert.runtime.tracking import Track, Tracker
+
+__version__ = "0.1.0"
+__all__ = [
+    "BackendError",
+    "Camera",
+    "ExportError",
+    "Frame",
+    "InputError",
+    "ModelError",
+    "Pose",
+    "PoseError",
+    "PoseEstimator",
+    "SourceError",
+    "Track",
+    "Tracker",
+    "draw_poses",
+    "open_source",
+]
+
+# numpy, OpenCV and ONNX Runtime start threads as they load, so they wait until they are needed.
+_HOMES = {
+    "Camera": "geometry.camera",
+    "Frame": "runtime.sources",
+    "Pose": "runtime.pose",
+    "PoseEstimator": "runtime.estimator",
+    "Track": "runtime.tracking",
+    "Tracker": "runtime.tracking",
+    "draw_poses": "runtime.draw",
+    "open_source": "runtime.sources",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'posert' has no attribute {name!r}")
+        return getattr(import_module(f"posert.{_HOMES[name]}"), name)

@@ -75,7 +75,9 @@ def read_mesh(path: Path, *, shape_only: bool = False) -> Mesh:
             f"{path} takes its texture or colours from {', '.join(resolver.missing)}, which is missing. "
             "Put it beside the mesh, or pass --shape-only."
         )
-    if any(p.faces.min() < 0 or p.faces.max() >= len(p.vertices) or not np.isfinite(p.vertices).all() for _, p in parts):
+    if any(
+        p.faces.min() < 0 or p.faces.max() >= len(p.vertices) or not np.isfinite(p.vertices).all() for _, p in parts
+    ):
         raise InputError(f"{path} is damaged: it has vertices that are missing or not finite.")
     corners = np.concatenate([trimesh.transform_points(p.vertices, m)[p.faces] for m, p in parts]).reshape(-1, 3)
     vertices, faces = np.unique(corners, axis=0, return_inverse=True)

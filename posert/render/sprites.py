@@ -38,7 +38,9 @@ def draw_sprites(mesh: Mesh, views_xyzw: Array, size_px: int, seed: int, supersa
         surface, half_side = shot.surface, size_px / 2 / shot.camera.fx
         relief = (surface.depth_m / shot.distance_m - 1) / (2 * half_side) * (surface.mask > 0)
         # A point that lies deeper than its surroundings gets less ambient light.
-        around, cover = (cv2.GaussianBlur(image, (0, 0), size_px / 14) for image in (relief * surface.mask, surface.mask))
+        around, cover = (
+            cv2.GaussianBlur(image, (0, 0), size_px / 14) for image in (relief * surface.mask, surface.mask)
+        )
         openness = 1 - 7 * (relief - around / (cover + 1e-4)).clip(0, 0.12)
         layers = [surface.albedo_bgr, surface.normals / 2 + 0.5, openness, relief / RELIEF_RANGE + 0.5, surface.mask]
         pixels.append((np.dstack(layers).clip(0, 1) * 255 + 0.5).astype(np.uint8).transpose(2, 0, 1))

@@ -1,0 +1,124 @@
+"""The CUDA driver: the primary context, a stream, pinned buffers and graphs. Both GPU backends use it."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.errors import BackendError
+
+
+class Buffer(NamedTuple):
+    """Pinned host memory and its twin on the device."""
+
+    host: Array
+    host_address: int
+    device_address: int
+
+
+def _checked(result: tuple[Any, ...]) -> Any:
+    if result[0]:
+        raise BackendError(f"CUDA failed: {getattr(result[0], 'name', result[0])}")
+    return result[1] if len(result) == 2 else result[1:]
+
+
+class Device:
+    """One stream on the first GPU. Enter it to make its context current in the calling thread.
+
+    The context is the primary one, which torch, CuPy and `pycuda.autoprimaryctx` also use.
+    """
+
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError as error:
+            raise BackendError("cuda-bindings is not installed. Install posert with a GPU extra.") from error
+        try:
+            _checked(driver.cuInit(0))
+            device = _checked(driver.cuDeviceGet(0))
+        except Exception as error:  # with no driver library, the loader raises its own types
+            raise BackendError(f"There is no usable NVIDIA GPU or driver ({str(error).splitlines()[0]}).") from error
+        self._driver, self._owned = driver, ExitStack()
+        attribute = driver.CUdevice_attribute
+        major = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
+        minor = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
+        name = _checked(driver.cuDeviceGetName(128, device)).split(b"\0")[0].decode()
+        self.name = f"{name} (sm_{major}{minor}, CUDA driver {_checked(driver.cuDriverGetVersion())})"
+        self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
+        self._release: Callable[[], Any] | None = lambda: driver.cuDevicePrimaryCtxRelease(device)
+        with self:
+            self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        self._owned.callback(driver.cuStreamDestroy, self._stream)
+        self.stream = int(self._stream)
+
+    def __enter__(self) -> Device:
+        _checked(self._driver.cuCtxPushCurrent(self._context))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._driver.cuCtxPopCurrent()
+
+    def buffer(self, rows: int, like: Array) -> Buffer:
+        """Allocate a zeroed buffer for `rows` rows shaped like those of an array."""
+        size = max(rows * like[:1].nbytes, 1)
+        host = int(_checked(self._driver.cuMemHostAlloc(size, 0)))
+        self._owned.callback(self._driver.cuMemFreeHost, host)
+        device = int(_checked(self._driver.cuMemAlloc(size)))
+        self._owned.callback(self._driver.cuMemFree, device)
+        array = np.ndarray((rows, *like.shape[1:]), like.dtype, (ctypes.c_byte * size).from_address(host))
+        array.fill(0)
+        return Buffer(array, host, device)
+
+    def upload(self, buffer: Buffer, rows: int) -> None:
+        """Queue a copy of the first rows to the device."""
+        size = buffer.host[:rows].nbytes
+        _checked(self._driver.cuMemcpyHtoDAsync(buffer.device_address, buffer.host_address, size, self._stream))
+
+    def download(self, buffer: Buffer, rows: int) -> None:
+        """Queue a copy of the first rows to the host."""
+        size = buffer.host[:rows].nbytes
+        _checked(self._driver.cuMemcpyDtoHAsync(buffer.host_address, buffer.device_address, size, self._stream))
+
+    def wait(self) -> None:
+        """Block until the stream is idle."""
+        _checked(self._driver.cuStreamSynchronize(self._stream))
+
+    def record(self, work: Callable[[], None]) -> Callable[[], Any] | None:
+        """Capture what `work` queues as a CUDA graph, and return its launcher; None if it cannot be replayed."""
+        driver = self._driver
+        # Thread-local, so that the host program's other threads may go on using CUDA meanwhile.
+        _checked(
+            driver.cuStreamBeginCapture(self._stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+        )
+        try:
+            work()
+            queued = True
+        except BackendError:
+            queued = False
+        finally:
+            status, graph = driver.cuStreamEndCapture(self._stream)
+        if status:
+            return None
+        try:
+            nodes = _checked(driver.cuGraphGetNodes(graph, _checked(driver.cuGraphGetNodes(graph))[1]))[0]
+            kinds = {_checked(driver.cuGraphNodeGetType(node)) for node in nodes}
+            if not queued or driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_HOST in kinds:  # a callback runs only once
+                return None
+            executable = _checked(driver.cuGraphInstantiate(graph, 0))
+        finally:
+            driver.cuGraphDestroy(graph)
+        self._owned.callback(driver.cuGraphExecDestroy, executable)
+        return lambda: _checked(driver.cuGraphLaunch(executable, self._stream))
+
+    def close(self) -> None:
+        """Free the graphs, the buffers and the stream."""
+        if self._release is not None:
+            with self:
+                self._owned.close()
+            self._release()
+            self._release = None

@@ -1,0 +1,75 @@
+"""The descriptor family: encode, search, refine."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.codebooks import refine
+from posert.codebooks.search import Search
+from posert.geometry.symmetry import stack_groups
+from posert.runtime.answers import Answers, Network
+from posert.runtime.model import SCORE_FEATURES, Known
+
+CODEBOOK_FEATURES = 3
+"""The leading score features that need no trained head."""
+
+
+class Match(NamedTuple):
+    """A search's result, before it is scored."""
+
+    objects: Array
+    retrieved_xyzw: Array
+    refined_xyzw: Array
+    features: Array
+    """(n, SCORE_FEATURES): 1, best cosine, share of neighbours that agree, then the network's own opinions."""
+    presence: Array
+
+
+class DescriptorFamily:
+    """Finds each crop's object and rotation in the codebooks."""
+
+    def __init__(self, objects: Sequence[Known], network: Network, search: Search, *, refined: bool = True) -> None:
+        entries, codebooks = [known.entry for known in objects], [known.codebook for known in objects if known.codebook]
+        self._network, self._search, self._refined = network, search, refined
+        self._owners = np.repeat(np.arange(len(codebooks), dtype=np.int32), [len(book) for book in codebooks])
+        self._quaternions = np.concatenate([book.quaternions_xyzw() for book in codebooks])
+        self._heads = np.array([entry.head or 0 for entry in entries])
+        self._is_added = np.array([entry.head is None for entry in entries])
+        self._any_added = bool(self._is_added.any())
+        self._trust = np.array([[entry.regression_trust] for entry in entries])
+        self._score_weights = np.array([entry.score_weights for entry in entries])
+        groups = stack_groups([entry.symmetry for entry in entries])
+        self._groups = groups if groups.shape[1] > 1 else None
+
+    def __call__(self, crops: Array, objects: Array | None) -> Answers:
+        outputs = self._network(crops)
+        match = self.match(outputs, objects)
+        odds = (match.features * self._score_weights[match.objects]).sum(1)
+        presence = (
+            np.where(self._is_added[match.objects], odds + 2, match.presence) if self._any_added else match.presence
+        )
+        quaternions = match.refined_xyzw if self._refined else match.retrieved_xyzw
+        return Answers(match.objects, quaternions, 0.5 + 0.5 * np.tanh(odds / 2), presence, outputs.get("box"))
+
+    def match(self, outputs: Mapping[str, Array], objects: Array | None) -> Match:
+        """Search for the network's descriptors, and refine with their neighbours and its regressed rotation."""
+        cosines, entries = self._search(outputs["descriptor"], objects)
+        owners = self._owners[entries]
+        found, neighbours = owners[:, 0], self._quaternions[entries].astype(float)
+        rows, heads = np.arange(len(found)), self._heads[found]
+        outer = outputs["rotation"][rows, heads] if "rotation" in outputs else np.zeros((len(found), 4, 4))
+        if self._groups is not None:
+            neighbours = refine.align(neighbours, self._groups[found], outer)
+        blended, share = refine.blend_neighbours(
+            neighbours, refine.neighbour_weights(cosines) * (owners == owners[:, :1])
+        )
+        refined, agreement = refine.blend_regression(blended, outer, self._trust[found])
+        features = np.ones((len(found), SCORE_FEATURES))
+        features[:, 1], features[:, 2], features[:, 3] = cosines[:, 0], share, agreement
+        presence = features[:, 0]
+        if "presence" in outputs:
+            presence = outputs["presence"][rows, heads]
+            features[:, 4], features[:, 5] = np.minimum(presence, 3), outputs["certainty"][:, 0]
+        return Match(found, neighbours[:, 0], refined, features, presence)

@@ -1,0 +1,43 @@
+"""Finding boxes with a model's own detector."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.runtime.answers import Network
+from posert.runtime.letterbox import letterbox
+from posert.runtime.model import Known
+
+CANDIDATE_SCORE = 0.25
+"""Low, because the pose network checks each candidate."""
+
+
+class Candidates(NamedTuple):
+    """Boxes that may hold a known object."""
+
+    boxes_xyxy: Array
+    objects: Array
+    scores: Array
+
+
+Finder = Callable[[Array], Candidates]
+
+
+class OwnDetector:
+    """Runs the detector that was trained with the model."""
+
+    def __init__(self, objects: Sequence[Known], network: Network, size_wh: tuple[int, int]) -> None:
+        self._network, self._size_wh = network, size_wh
+        classes = {known.entry.detector_class: index for index, known in enumerate(objects)}
+        last = max((number for number in classes if number is not None), default=0)
+        self._objects = np.array([classes.get(number, -1) for number in range(last + 2)], np.int32)
+
+    def __call__(self, frame_bgr: Array) -> Candidates:
+        fitted, scale = letterbox(frame_bgr, self._size_wh)
+        outputs = self._network(fitted[None])
+        boxes, scores = outputs["boxes"][0], outputs["scores"][0]
+        objects = self._objects.take(outputs["classes"][0], mode="clip")
+        kept = (scores > CANDIDATE_SCORE) & (objects >= 0) & ((boxes[:, 2:] - boxes[:, :2]).min(1) > 1)
+        return Candidates(boxes[kept].astype(float) / scale, objects[kept], scores[kept])

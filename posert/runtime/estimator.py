@@ -1,0 +1,198 @@
+"""From a frame to poses."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.errors import InputError
+from posert.geometry import boxes as box_geometry
+from posert.geometry import rotations
+from posert.geometry.camera import Camera
+from posert.geometry.crop import Views, crop, face_boxes, with_depth
+from posert.runtime import inputs
+from posert.runtime.answers import Answers
+from posert.runtime.model import BUILT_IN, Model
+from posert.runtime.model_file import load_model
+from posert.runtime.parts import Parts, open_parts
+from posert.runtime.placement import Placement
+from posert.runtime.pose import Pose
+
+_UNKNOWN_BELOW = -2.0  # log odds of presence under which a caller's box holds nothing known
+_FOLLOWED_ABOVE = 0.0
+_DETECTED_ABOVE = 1.0  # with the detector's own log odds added
+
+
+class _Shot(NamedTuple):
+    frame_bgr: Array
+    camera: Camera | None
+    depth_m: Array | None
+
+
+class PoseEstimator:
+    """Estimates poses with one model. Any thread may call it; calls take turns.
+
+    `model` is a `.pose` file, or None for the built-in one. `backend` is auto, tensorrt, cuda or cpu;
+    `precision` is auto, fp32, fp16 or int8; `search` is auto, faiss-cpu, faiss-gpu or graph.
+    `threads` limits the CPU backend. `detector` is a DETR or YOLO `.onnx` file to find boxes with.
+    Without `refine`, a descriptor model gives the rotation of the nearest codebook entry as it is.
+    """
+
+    def __init__(
+        self,
+        model: str | PathLike[str] | Model | None = None,
+        backend: str = "auto",
+        precision: str = "auto",
+        *,
+        threads: int | None = None,
+        search: str = "auto",
+        detector: str | PathLike[str] | None = None,
+        refine: bool = True,
+    ) -> None:
+        self.model = model if isinstance(model, Model) else load_model(BUILT_IN if model is None else Path(model))
+        self.labels = self.model.labels
+        self.bounds_m = {
+            known.entry.label: known.bounds_m for known in self.model.objects if known.bounds_m is not None
+        }
+        self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
+        self._placement = Placement(self.model.objects)
+        self._lock = threading.Lock()
+        with ExitStack() as resources:
+            parts = open_parts(self.model, backend, precision, threads, search, detector, refine, resources)
+            self._resources = resources.pop_all()
+        self._parts: Parts | None = parts
+        self.backend, self.precision, self.search = parts.backend, parts.precision, parts.search
+        self.can_detect, self.can_follow = parts.find is not None, parts.tightens
+
+    def estimate(
+        self,
+        frame_bgr: Array,
+        boxes_xyxy: Any = None,
+        labels: Sequence[str | None] | None = None,
+        camera: Camera | None = None,
+        depth_m: Array | None = None,
+    ) -> list[Pose]:
+        """Return one pose per given box, in order; or, with no boxes, those of the objects found, best first.
+
+        `depth_m` is a float image aligned with the frame, with 0 or NaN where unknown.
+        """
+        shot = self._checked(frame_bgr, camera, depth_m)
+        if boxes_xyxy is None:
+            if labels is not None:
+                raise InputError("labels name the objects in boxes_xyxy, so pass both or neither.")
+            return self._detect(shot)
+        boxes = inputs.checked_boxes(boxes_xyxy)
+        objects = inputs.checked_labels(labels, len(boxes), self._indices)
+        if not len(boxes):
+            return []
+        views, answers = self._look(shot, boxes, objects)
+        is_known = answers.presence > _UNKNOWN_BELOW
+        return self._poses(
+            shot, boxes, views.edges, views, answers, is_known if objects is None else is_known | (objects >= 0)
+        )
+
+    def follow(
+        self,
+        frame_bgr: Array,
+        boxes_xyxy: Any,
+        labels: Sequence[str],
+        camera: Camera | None = None,
+        depth_m: Array | None = None,
+    ) -> list[Pose]:
+        """Look for objects near where they are expected. Each pose has a tightened box, or the label None if gone."""
+        shot, boxes = self._checked(frame_bgr, camera, depth_m), inputs.checked_boxes(boxes_xyxy)
+        objects = inputs.checked_labels(labels, len(boxes), self._indices)
+        if not len(boxes):
+            return []
+        views, answers = self._look(shot, boxes, objects)
+        boxes = _tightened(boxes, views, answers)
+        return self._poses(
+            shot, boxes, views.camera.unproject_boxes(boxes), views, answers, answers.presence > _FOLLOWED_ABOVE
+        )
+
+    def _detect(self, shot: _Shot) -> list[Pose]:
+        with self._lock:
+            parts = self._open_parts()
+            if parts.find is None:
+                raise InputError(
+                    "This model has no detector. Pass boxes (boxes_xyxy=, or --boxes CSV), "
+                    "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
+                )
+            boxes, objects, scores = parts.find(shot.frame_bgr)
+        if not len(boxes):
+            return []
+        views, answers = self._look(shot, boxes, objects)
+        is_real = np.ones(len(boxes), bool)
+        if parts.tightens:
+            boxes = _tightened(boxes, views, answers)
+            evidence = answers.presence + 2 * np.log(scores / (1.001 - scores))
+            kept = np.flatnonzero(evidence > _DETECTED_ABOVE)
+            is_real[:] = False
+            is_real[kept[box_geometry.suppress(boxes[kept], evidence[kept], objects[kept])]] = True
+        else:
+            answers = answers._replace(scores=answers.scores * scores)
+        poses = self._poses(shot, boxes, views.camera.unproject_boxes(boxes), views, answers, is_real)
+        return sorted((pose for pose in poses if pose.label is not None), key=lambda pose: -pose.score)
+
+    def _checked(self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None) -> _Shot:
+        frame_bgr = inputs.checked_frame(frame_bgr)
+        camera = inputs.checked_camera(camera, frame_bgr)
+        if depth_m is None and self.model.settings.rgbd:
+            raise InputError("This model was trained with --rgbd, so it needs depth_m and a camera.")
+        return _Shot(frame_bgr, camera, None if depth_m is None else inputs.checked_depth(depth_m, frame_bgr, camera))
+
+    def _look(self, shot: _Shot, boxes_xyxy: Array, objects: Array | None) -> tuple[Views, Answers]:
+        """Crop along each box's ray, and run the network."""
+        settings, views = self.model.settings, face_boxes(boxes_xyxy, shot.camera)
+        crops = crop(shot.frame_bgr, views, settings.crop_px)
+        if settings.rgbd and shot.depth_m is not None:
+            crops = with_depth(crops, shot.depth_m, views)
+        with self._lock:
+            return views, self._open_parts().family(crops, objects)
+
+    def _poses(
+        self, shot: _Shot, boxes: Array, edges: Array, views: Views, answers: Answers, is_known: Array
+    ) -> list[Pose]:
+        """Turn the answers back into the camera frame, and place them."""
+        quaternions = rotations.multiply(views.turn_xyzw, answers.quaternions_xyzw)
+        quaternions *= np.copysign(1, quaternions[:, 3:])
+        matrices = rotations.to_matrix(quaternions)
+        translations = self._placement(answers.objects, matrices, edges, shot.camera, shot.depth_m)
+        names = [
+            self.labels[index] if known else None
+            for index, known in zip(answers.objects.tolist(), is_known.tolist(), strict=True)
+        ]
+        rows = zip(names, answers.scores.tolist(), boxes, matrices, quaternions, translations, strict=True)
+        return [Pose(name, score, box.copy(), matrix.copy(), q.copy(), t) for name, score, box, matrix, q, t in rows]
+
+    def _open_parts(self) -> Parts:
+        if self._parts is None:
+            raise InputError("This estimator is closed.")
+        return self._parts
+
+    def close(self) -> None:
+        """Free the networks, the search indexes and any GPU memory."""
+        with self._lock:
+            self._parts = None
+            self._resources.close()
+
+    def __enter__(self) -> PoseEstimator:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _tightened(boxes_xyxy: Array, views: Views, answers: Answers) -> Array:
+    """Return the boxes as the pose network sees them, wherever that makes sense."""
+    if answers.boxes_xyxy is None:
+        return boxes_xyxy
+    tight = views.boxes_in_frame(answers.boxes_xyxy)
+    return np.where(((tight[:, 2:] - tight[:, :2]).min(1) > 1)[:, None], tight, boxes_xyxy)
