@@ -1,0 +1,196 @@
+"""Training a descriptor model and its detector."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from posert.codebooks.build import SPACING_DEG, build_codebook
+from posert.codebooks.codebook import Codebook
+from posert.codebooks.search import FaissSearch
+from posert.codebooks.subject import Sources, Subject
+from posert.data.datasets import list_photographs
+from posert.geometry.symmetry import Symmetry, stack_groups
+from posert.runtime.descriptor import CODEBOOK_FEATURES, DescriptorFamily
+from posert.runtime.model import Entry, Known, Model, Settings
+from posert.runtime.model_file import load_model
+from posert.runtime.scoring import RIGHT_DEG, fit_score
+from posert.train.bank import is_held_out
+from posert.train.checkpoint import Checkpoint, save_checkpoint
+from posert.train.crops import Crops
+from posert.train.descriptor_loss import DescriptorObjective, quaternion_loss
+from posert.train.detector import DetectorTraining
+from posert.train.loop import Budget, Run, Stage
+from posert.train.networks.blocks import folded, placed
+from posert.train.networks.descriptor import CROP_PX, DescriptorNet
+from posert.train.networks.detector import INPUT_WH
+from posert.train.optimiser import small_network_optimisers
+from posert.train.pictures import as_runtime_network, as_uint8, write_preview
+from posert.train.quaternions import multiply
+from posert.train.scenes import stage_scenes
+from posert.train.stock import Stock
+from posert.train.warm_start import warm_start
+
+_STORED_CROPS = 512
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DescriptorRecipe:
+    """What to train."""
+
+    sources: Sources
+    backgrounds: Path | None = None
+    start_from: Path | None = None
+    upright: bool = False
+    rgbd: bool = False
+    detector: bool = True
+    generated_share: float = 0.15
+    """How much of each batch is generated objects. More makes descriptors suit objects added later."""
+    width: int = 32
+    about: str = ""
+
+
+def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
+    """Train, build the codebooks, calibrate the score and write a checkpoint."""
+    run = Run(output, budget, repr(recipe), started_at)
+    on_gpu, subjects = run.device.type == "cuda", recipe.sources.read()
+    photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
+    start = load_model(recipe.start_from).graphs if recipe.start_from else {}
+
+    def make_stock(scale: float) -> Stock:
+        return Stock(subjects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd)
+
+    if run.rank == 0:
+        _preview(make_stock(0), subjects, output.with_suffix(".preview.png"))
+    # A short run sees few samples, so it needs less material, and a coarser codebook serves it.
+    effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (2 if on_gpu else 10), 1)
+    stock = make_stock(effort * (8 if on_gpu else 1))
+    spacing_deg = SPACING_DEG / min(max(effort * 4, 0.1), 1) ** (1 / 3)
+    detection = DetectorTraining(subjects, stock, recipe.width, run.device) if recipe.detector else None
+    detection = detection if detection and detection.classes else None
+
+    network = placed(DescriptorNet(len(subjects), 3 + recipe.rgbd, recipe.width), run.device)
+    groups = torch.tensor(stack_groups([*(subject.symmetry for subject in subjects), Symmetry()]), dtype=torch.float32)
+    objective = DescriptorObjective(network, groups).to(run.device)
+    held_out = stock.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
+    if start and not warm_start(network, start["pose", "fp32"], held_out.images[::4], ("descriptor", "box")):
+        _log.warning("%s is another kind or width of network, so training starts from scratch", recipe.start_from)
+    stage = Stage(
+        "pose",
+        objective,
+        lambda *_: stock.pairs(2048 if on_gpu else 64, recipe.generated_share),
+        small_network_optimisers(network, 0.025 if on_gpu else 0.02),
+        lambda: _regression_score(objective, held_out),
+    )
+    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg)
+    run.fit(stage, 0.55 if detection else 1.0, reserve_s)
+    networks: dict[str, torch.nn.Module] = {"pose": network}
+    samples = {"pose": as_uint8(held_out.images[:: max(len(held_out.images) // _STORED_CROPS, 1) | 1][:_STORED_CROPS])}
+    if detection:
+        run.fit(detection.stage(start.get(("detector", "fp32"))), 1.0, reserve_s)
+        networks["detector"], samples["detector"] = detection.network, detection.sample_frames()
+    if run.rank == 0:
+        classes = detection.classes if detection else {}
+        objects, added_weights = _learn_objects(network, subjects, classes, held_out, recipe, spacing_deg)
+        settings = Settings(
+            "descriptor", CROP_PX, recipe.rgbd, INPUT_WH if detection else None, added_weights, recipe.about
+        )
+        save_checkpoint(Checkpoint(Model(settings, objects), networks, samples), output)
+    run.close()
+
+
+def _preview(stock: Stock, subjects: Sequence[Subject], path: Path) -> None:
+    crops = stock.pairs(96, 0.1)
+    is_ours = (crops.objects >= 0) & (crops.objects < len(subjects))
+    sheets = [(crops.images, ((crops.boxes_xyxy + 1) * (CROP_PX / 2) - 999 * ~is_ours[:, None])[:, None])]
+    if stock.rendered is not None:
+        scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, stock.roll_rad, 16, 128)
+        sheets.append(
+            (scenes.images, scenes.boxes_xyxy - 999 * ((scenes.classes < 0) | (scenes.visible < 0.35))[..., None])
+        )
+    write_preview(sheets, path)
+    _log.info("Training pictures: %s", path)
+
+
+def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
+    known = len(objective.groups_xyzw) - 1
+    rows = ((held_out.objects >= 0) & (held_out.objects < known)).nonzero()[:, 0]
+    rows = rows[:: len(rows) // 300 + 1]
+    objects, outputs = held_out.objects[rows], objective.network(held_out.images[rows])
+    equivalents = multiply(held_out.quaternions_xyzw[rows, None], objective.groups_xyzw[objects])
+    error = quaternion_loss(outputs["rotation"][torch.arange(len(rows)), objects], equivalents)[1].rad2deg()
+    return f"median {error.median():.1f} deg, {(error < RIGHT_DEG).float().mean():.0%} under {RIGHT_DEG:.0f}"
+
+
+def _finishing_time_s(
+    network: DescriptorNet, subjects: Sequence[Subject], held_out: Crops, spacing_deg: float
+) -> float:
+    """Estimate, generously, how long the codebooks and the score will take."""
+    encode, crops = as_runtime_network(folded(network)), as_uint8(held_out.images[:30])
+    encode(crops)
+    began = time.monotonic()
+    encode(crops)
+    per_crop_s = (time.monotonic() - began) / len(crops) + 4e-4
+    views = 8 * np.pi**2 / np.radians(spacing_deg) ** 3
+    count = sum(views * (subject.mesh is not None) + 2 * len(subject.photographs) for subject in subjects)
+    return float(5 + 1.3 * per_crop_s * (count + len(held_out.images)))
+
+
+def _learn_objects(
+    network: DescriptorNet,
+    subjects: Sequence[Subject],
+    detector_classes: dict[str, int],
+    held_out: Crops,
+    recipe: DescriptorRecipe,
+    spacing_deg: float,
+) -> tuple[tuple[Known, ...], tuple[float, ...]]:
+    """Build the codebooks, then choose on held-out crops how far to trust the regression, and fit the score."""
+    _log.info("Building codebooks")
+    run = as_runtime_network(folded(network))
+    codebooks = [
+        build_codebook(
+            lambda crops: run(crops)["descriptor"],
+            subject.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg),
+        )
+        for subject in subjects
+    ]
+    entries = [Entry(s.label, head, detector_classes.get(s.label), s.symmetry) for head, s in enumerate(subjects)]
+    outputs = run(as_uint8(held_out.images))
+    truth, quaternions = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
+    probed = [_without_held_out(book, len(s.photographs)) for s, book in zip(subjects, codebooks, strict=True)]
+    search, trials = FaissSearch(probed), []
+    for trust in (0.0, 0.5, 0.75, 1.0):
+        objects = [Known(replace(e, regression_trust=trust), book) for e, book in zip(entries, probed, strict=True)]
+        match = DescriptorFamily(objects, run, search).match(outputs, None)
+        error = np.full(len(truth), 180.0)
+        for index, subject in enumerate(subjects):
+            rows = (truth == index) & (match.objects == index)
+            error[rows] = subject.symmetry.angle_deg(match.refined_xyzw[rows], quaternions[rows])
+        trials.append((np.minimum(error, RIGHT_DEG).mean(), trust, error, match.features))
+    _, trust, error, features = min(trials, key=lambda trial: trial[0])
+    ours = error[(truth >= 0) & (truth < len(subjects))]
+    _log.info(
+        "Held out, refined: median %.1f deg, %.0f%% under %.0f",
+        np.median(ours),
+        (ours < RIGHT_DEG).mean() * 100,
+        RIGHT_DEG,
+    )
+    weights = fit_score(features, error < RIGHT_DEG)
+    known = tuple(
+        Known(replace(entry, regression_trust=trust, score_weights=weights), book, *subject.shape())
+        for entry, book, subject in zip(entries, codebooks, subjects, strict=True)
+    )
+    return known, fit_score(features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG)
+
+
+def _without_held_out(codebook: Codebook, photographs: int) -> Codebook:
+    """Drop the held-out ones among the photographs that end a codebook, so that they cannot find themselves."""
+    kept = np.concatenate([np.ones(len(codebook) - photographs, bool), ~is_held_out(photographs)])
+    return Codebook.of(codebook.descriptors()[kept], codebook.quaternions_xyzw()[kept]) if photographs else codebook

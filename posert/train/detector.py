@@ -1,0 +1,79 @@
+"""Training the detector."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from posert.arrays import Array
+from posert.codebooks.subject import Subject
+from posert.data.images import image_size
+from posert.geometry import boxes
+from posert.train.detector_loss import DetectorObjective
+from posert.train.loop import Stage
+from posert.train.networks.blocks import placed
+from posert.train.networks.detector import INPUT_WH, DetectorNet
+from posert.train.optimiser import small_network_optimisers
+from posert.train.pictures import as_uint8
+from posert.train.scenes import Frames, Scenes, stage_scenes
+from posert.train.stock import Stock
+from posert.train.warm_start import warm_start
+
+_SMALLEST_FRAME_PX = 200  # smaller photographs are ready-made crops, with nothing to find
+_TILES_PX = (128, 128, 160, 256, 128)  # small scenes are cheap; large ones hold near objects
+
+
+class DetectorTraining:
+    """A detector for the objects that have a mesh, or boxes in full frames."""
+
+    def __init__(self, subjects: Sequence[Subject], stock: Stock, width: int, device: torch.device) -> None:
+        framed = [
+            sample
+            for subject in subjects
+            for sample in subject.photographs
+            if sample.box_xyxy is not None and min(image_size(sample.image)) >= _SMALLEST_FRAME_PX
+        ]
+        labels = {sample.label for sample in framed}
+        self.classes = {s.label: index for index, s in enumerate(subjects) if s.mesh is not None or s.label in labels}
+        self.network = placed(DetectorNet(len(subjects), width), device)
+        self._stock, self._on_gpu = stock, device.type == "cuda"
+        self._frames = Frames(framed, self.classes, max(INPUT_WH), device) if framed else None
+
+    def stage(self, start_graph: bytes | None) -> Stage:
+        """Return its training stage, starting from an exported detector if one is given."""
+        held_out = self._scenes(48, 160, 0, held_out=True)
+        if start_graph:
+            warm_start(self.network, start_graph, held_out.images, ("shape",))
+
+        def batch(step: int, _: float) -> Scenes:
+            size_px = _TILES_PX[step % len(_TILES_PX)]
+            return self._scenes((768 if self._on_gpu else 16) * 128**2 // size_px**2, size_px, step)
+
+        optimisers = small_network_optimisers(self.network, 0.025 if self._on_gpu else 0.02)
+        return Stage("detector", DetectorObjective(self.network), batch, optimisers, lambda: self._score(held_out))
+
+    def sample_frames(self) -> Array:
+        """Return held-out inputs of the exported size."""
+        scenes = [self._scenes(4, max(INPUT_WH), step, held_out=True) for step in range(6)]
+        return as_uint8(torch.cat([each.images[..., : INPUT_WH[1], : INPUT_WH[0]] for each in scenes]))
+
+    def _scenes(self, count: int, size_px: int, step: int, *, held_out: bool = False) -> Scenes:
+        stock, bank = self._stock, self._stock.rendered
+        if self._frames and (bank is None or step % 2):
+            return self._frames(count, size_px)
+        assert bank is not None
+        return stage_scenes(
+            stock.studio, bank, bank.held_out if held_out else bank.trained, stock.roll_rad, count, size_px
+        )
+
+    def _score(self, scenes: Scenes) -> str:
+        found = {name: value.cpu().numpy() for name, value in self.network(scenes.images).items()}
+        truth, classes, visible = (part.cpu().numpy() for part in scenes[1:])
+        hits, correct = [], []
+        for index in range(len(truth)):
+            sure = found["scores"][index] > 0.4
+            overlaps = boxes.iou(found["boxes"][index, sure], truth[index]) >= 0.5
+            overlaps &= found["classes"][index, sure, None] == classes[index]
+            hits += overlaps.any(0)[(classes[index] >= 0) & (visible[index] >= 0.7)].tolist()
+            correct += overlaps.any(1).tolist()
+        return f"recall {np.mean(hits or [0]):.0%}, precision {np.mean(correct or [0]):.0%}"

@@ -1,0 +1,176 @@
+"""The training loop of every network: on a budget, resumable, and across processes under torchrun."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import distributed, nn
+from tqdm import tqdm
+
+from posert.errors import InputError, PoseError
+from posert.files import replacing
+from posert.train.checkpoint import read_tensors
+
+_SAVE_EVERY_S = 20.0
+_REPORTS = 6
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How long to train: `minutes` for the whole command, or exactly `steps` a stage, which repeats bit for bit."""
+
+    minutes: float = 30.0
+    steps: int | None = None
+    seed: int = 0
+    device: str = "auto"
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One network, or one phase of one."""
+
+    name: str
+    objective: nn.Module
+    """Takes a batch to its loss."""
+    batch: Callable[[int, float], Any]
+    """Takes the step, and the progress from 0 to 1, to a batch."""
+    optimisers: Sequence[torch.optim.Optimizer]
+    report: Callable[[], str]
+    """Describes the score on held-out data."""
+
+
+class Run:
+    """One training command. Its state is kept beside the output, so that the same command resumes after a kill."""
+
+    def __init__(self, output: Path, budget: Budget, recipe: str, started_at: float | None = None) -> None:
+        self.budget, self._started_at = budget, started_at or time.monotonic()
+        self.device = _device(budget.device)
+        self._processes = int(os.environ.get("WORLD_SIZE", "1"))
+        if self._processes > 1:
+            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
+        self.rank = distributed.get_rank() if self._processes > 1 else 0
+        self._path = output.with_name(output.name + ".resume")
+        self._state: dict[str, Any] = {"recipe": f"{recipe} {budget}", "elapsed_s": 0.0, "stages": {}}
+        if self._path.exists():
+            saved = read_tensors(self._path)
+            if not isinstance(saved, dict) or saved.get("recipe") != self._state["recipe"]:
+                raise InputError(
+                    f"{self._path} holds an unfinished run with other data or options. "
+                    "Repeat that command to resume it, or delete the file to start afresh."
+                )
+            self._state = saved
+            _log.info("Resuming from %s, %.1f minutes in", self._path, saved["elapsed_s"] / 60)
+        torch.manual_seed(budget.seed)
+
+    def fit(self, stage: Stage, share: float, reserve_s: float) -> None:
+        """Train for `share` of the time that is left, less `reserve_s` for what follows the last stage."""
+        self._started_at = min(self._started_at, time.monotonic() - self._state["elapsed_s"])
+        left_s = self.budget.minutes * 60 - (time.monotonic() - self._started_at)
+        fresh = {"step": 0, "progress": 0.0, "span_s": max(share * (left_s - reserve_s), 1.0)}
+        state = self._state["stages"].setdefault(stage.name, fresh)
+        rates = [(group, group["lr"]) for optimiser in stage.optimisers for group in optimiser.param_groups]
+        if "weights" in state:
+            stage.objective.load_state_dict(state["weights"])
+            for optimiser, saved in zip(stage.optimisers, state["optimisers"], strict=False):
+                optimiser.load_state_dict(saved)
+            groups = [group for optimiser in stage.optimisers for group in optimiser.param_groups]
+            rates = [(group, rate) for group, (_, rate) in zip(groups, rates, strict=True)]
+        objective = stage.objective
+        if self._processes > 1:
+            objective = nn.parallel.DistributedDataParallel(objective, find_unused_parameters=True)
+        saved_at = time.monotonic()
+        began_at = saved_at - state["progress"] * state["span_s"]
+        layout = "{desc} {bar} {percentage:3.0f}% {remaining} left"
+        with tqdm(
+            desc=stage.name, total=1, initial=state["progress"], bar_format=layout, disable=self.rank > 0 or None
+        ) as bar:
+            while (progress := state["progress"]) < 1:
+                for group, rate in rates:
+                    group["lr"] = rate * min((state["step"] + 1) / 20, 1, (1 - progress) / 0.8)
+                loss = self._step(stage, objective, state["step"], progress)
+                state["step"] += 1
+                spent = (time.monotonic() - began_at) / state["span_s"]
+                state["progress"] = self._agree(
+                    min(state["step"] / self.budget.steps if self.budget.steps else spent, 1)
+                )
+                bar.update(state["progress"] - progress)
+                if int(state["progress"] * _REPORTS) > int(progress * _REPORTS):
+                    bar.clear()
+                    self._report(stage, state, float(loss))
+                if self.rank == 0 and (state["progress"] == 1 or time.monotonic() - saved_at > _SAVE_EVERY_S):
+                    self._save(stage, state)
+                    saved_at = time.monotonic()
+        stage.objective.eval()
+
+    def _step(self, stage: Stage, objective: nn.Module, step: int, progress: float) -> torch.Tensor:
+        seed = (self.budget.seed * 10_000_019 + step) * self._processes + self.rank
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        with torch.no_grad():
+            batch = stage.batch(step, progress)
+        if not objective.training or not step:
+            objective.train()
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.device.type == "cuda"):
+            loss: torch.Tensor = objective(batch)
+        torch.autograd.backward(loss)
+        for optimiser in stage.optimisers:
+            optimiser.step()
+        objective.zero_grad()
+        return loss.detach()
+
+    def _agree(self, progress: float) -> float:
+        """Take the first process's progress, so that all stop at the same step."""
+        if self._processes == 1:
+            return progress
+        shared = torch.tensor(progress, dtype=torch.float64, device=self.device)
+        distributed.broadcast(shared, 0)
+        return float(shared)
+
+    def _report(self, stage: Stage, state: dict[str, Any], loss: float) -> None:
+        if loss != loss:
+            raise PoseError(f"Training diverged in {stage.name}. Look at the preview sheet, or try another --seed.")
+        if self.rank == 0:
+            stage.objective.eval()
+            with torch.no_grad():
+                score = stage.report()
+            stage.objective.train()
+            _log.info(
+                "%s %3.0f%%, step %d, loss %.3f; held out: %s",
+                stage.name,
+                state["progress"] * 100,
+                state["step"],
+                loss,
+                score,
+            )
+
+    def _save(self, stage: Stage, state: dict[str, Any]) -> None:
+        state["weights"] = {name: value.cpu().clone() for name, value in stage.objective.state_dict().items()}
+        state["optimisers"] = [each.state_dict() for each in stage.optimisers if state["progress"] < 1]
+        self._state["elapsed_s"] = time.monotonic() - self._started_at
+        with replacing(self._path) as file:
+            torch.save(self._state, file)
+
+    def close(self) -> None:
+        """Call once the result is safely written."""
+        if self.rank == 0:
+            self._path.unlink(missing_ok=True)
+        if self._processes > 1:
+            distributed.destroy_process_group()
+
+
+def _device(name: str) -> torch.device:
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise InputError("This PyTorch sees no CUDA GPU. Install a CUDA build, or pass --device cpu.")
+    torch.backends.cudnn.benchmark = True
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
+    return torch.device("cuda", torch.cuda.current_device())

@@ -1,0 +1,42 @@
+"""The layer that all small networks are made of."""
+
+import copy
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+AnyModule = TypeVar("AnyModule", bound=nn.Module)
+
+
+class Block(nn.Module):
+    """Convolution, batch norm and ReLU, which every backend fuses into one INT8 kernel."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int | None = None):
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 if padding is None else padding, bias=False)
+        self.norm: nn.Module = nn.BatchNorm2d(outputs)
+
+    def linear(self, features: Tensor) -> Tensor:
+        """Stop before the ReLU."""
+        normalised: Tensor = self.norm(self.conv(features))
+        return normalised
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.linear(features).relu()
+
+
+def folded(network: AnyModule) -> AnyModule:
+    """Return a copy for inference, with each batch norm folded into its convolution."""
+    network = copy.deepcopy(network).eval()
+    for block in list(network.modules()):
+        if isinstance(block, Block) and isinstance(block.norm, nn.BatchNorm2d):
+            block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
+    return network
+
+
+def placed(network: AnyModule, device: torch.device) -> AnyModule:
+    """Move a network to a device, in the channels-last layout that is faster on all of them."""
+    network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network

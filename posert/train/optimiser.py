@@ -1,0 +1,50 @@
+"""Muon for the small networks, which needs far fewer samples than Adam: what counts on two cores."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from posert.train.networks.blocks import Block
+
+
+class FilterMuon(torch.optim.Optimizer):
+    """Steps along orthogonalised momentum, for convolutions that a batch norm follows.
+
+    Their scale is free, so each filter is kept at unit length and the rate is the turn per step.
+    torch's own Muon takes no convolutions, and uses bfloat16, which most CPUs emulate.
+    """
+
+    def __init__(self, filters: Iterable[Tensor], rate: float) -> None:
+        super().__init__(filters, {"lr": rate})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if "momentum" not in self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                momentum = self.state[weight]["momentum"].lerp_(weight.grad, 0.1)
+                update = _orthogonalise(weight.grad.lerp(momentum, 0.9).flatten(1))
+                filters = functional.normalize(weight.flatten(1), dim=1).sub_(update, alpha=group["lr"])
+                weight.copy_(filters.view(weight.shape))
+
+
+def _orthogonalise(matrix: Tensor) -> Tensor:
+    """Push all singular values towards 1 with a few Newton-Schulz steps."""
+    if len(matrix) > matrix.shape[1]:
+        return _orthogonalise(matrix.T).T
+    matrix = (matrix / (matrix.norm() + 1e-9)).to(torch.bfloat16 if matrix.is_cuda else torch.float32)
+    for _ in range(4):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix.float()
+
+
+def small_network_optimisers(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
+    """Return Muon for the blocks' filters, and AdamW for the rest."""
+    filters = [block.conv.weight for block in network.modules() if isinstance(block, Block)]
+    rest = [weight for weight in network.parameters() if all(weight is not each for each in filters)]
+    return [FilterMuon(filters, rate), torch.optim.AdamW(rest, rate / 8, betas=(0.9, 0.98), weight_decay=0.01)]

@@ -1,0 +1,118 @@
+"""The material that descriptor and detector batches are made from."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from posert.codebooks import grid
+from posert.codebooks.subject import Subject
+from posert.geometry import rotations
+from posert.render.mesh import Mesh
+from posert.render.shapes import random_object
+from posert.train.backgrounds import Backgrounds
+from posert.train.bank import Bank, cut_photographs, draw_meshes
+from posert.train.chance import Chance
+from posert.train.crops import Crops, Studio
+from posert.train.networks.descriptor import CROP_PX
+
+_SPRITE_PX = 72
+_PHOTO_ROLL_RAD = math.radians(12)
+_MISSED_SHARE = 0.08
+
+
+def make_studio(
+    size_px: int,
+    meshes: Sequence[Mesh],
+    photographs: Sequence[Path],
+    scale: float,
+    seed: int,
+    device: torch.device,
+    *,
+    rgbd: bool = False,
+    first_object: int = 0,
+) -> Studio:
+    """Generate backgrounds and clutter, a third of it in the meshes' own colours. A `scale` of 1 suits a CPU."""
+    rng = np.random.default_rng(seed)
+    coloured = [mesh.sample(50, rng)[2] for mesh in meshes if mesh.colours_bgr is not None]
+    clutter = []
+    for index in range(round(3 + 200 * scale)):
+        alike = coloured and index % 3 == 0
+        clutter.append(
+            random_object(
+                rng, np.median(coloured[rng.integers(len(coloured))][:: rng.integers(1, 50)], 0) if alike else None
+            )
+        )
+    # Views bunched around a few directions give each generated object near pairs at little cost.
+    bunches = [rotations.normalise(rng.normal(size=(round(3 + 3 * min(scale, 2)), 1, 4))) for _ in clutter]
+    views = [
+        rotations.multiply(rotations.from_rotvec(rng.normal(0, 0.16, (len(each), 4, 3))), each) for each in bunches
+    ]
+    sprites = draw_meshes(clutter, [each.reshape(-1, 4) for each in views], _SPRITE_PX, seed)
+    bank = Bank(sprites, range(first_object, first_object + len(clutter)), [False] * len(clutter), device)
+    backgrounds = Backgrounds(photographs, round(2 + 26 * min(scale, 4) ** 0.5), seed, device)
+    return Studio(size_px, backgrounds, bank, rgbd)
+
+
+class Stock:
+    """Sprites of the objects to learn, and of generated ones that teach what else the world holds."""
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        backgrounds: Sequence[Path],
+        scale: float,
+        seed: int,
+        device: torch.device,
+        *,
+        upright: bool,
+        rgbd: bool,
+    ) -> None:
+        meshes = {index: subject.mesh for index, subject in enumerate(subjects) if subject.mesh is not None}
+        photographs = {index: subject.photographs for index, subject in enumerate(subjects) if subject.photographs}
+        self.studio = make_studio(
+            CROP_PX, list(meshes.values()), backgrounds, scale, seed, device, rgbd=rgbd, first_object=len(subjects)
+        )
+        self.roll_rad = math.radians(grid.UPRIGHT_ROLL_DEG) if upright else math.pi
+        self.rendered = self.photographed = None
+        if meshes:
+            views = grid.view_grid(round(16 + 2500 * min(scale, 6) ** 0.7 * min(1, 6 / len(meshes))), upright=upright)
+            sprites = draw_meshes(list(meshes.values()), [views] * len(meshes), _SPRITE_PX, seed)
+            self.rendered = Bank(sprites, list(meshes), [mesh.colours_bgr is None for mesh in meshes.values()], device)
+        if photographs:
+            most = None if scale else 16
+            sprites = [cut_photographs(samples[:most], CROP_PX, rgbd=rgbd) for samples in photographs.values()]
+            self.photographed = Bank(sprites, list(photographs), [False] * len(sprites), device)
+
+    def pairs(self, count: int, generated_share: float, *, held_out: bool = False) -> Crops:
+        """Return about `count` crops, in pairs of near views."""
+        banks = [bank for bank in (self.rendered, self.photographed) if bank is not None]
+        shares = [(bank, (1 - generated_share) / len(banks)) for bank in banks] + [
+            (self.studio.clutter, generated_share)
+        ]
+        return Crops.join([self._pairs(bank, max(round(count * share / 2), 1), held_out) for bank, share in shares])
+
+    def _pairs(self, bank: Bank, count: int, held_out: bool) -> Crops:
+        chance = Chance(count, bank.pixels.device)
+        rows = chance.pick(bank.held_out if held_out else bank.trained)
+        nearest = bank.partners[rows, torch.randint(bank.partners.shape[1], (count,), device=chance.device)]
+        limit = _PHOTO_ROLL_RAD if bank.is_photographed else self.roll_rad
+        roll = chance.uniform(-limit, limit).flatten()
+        partner_roll = roll + chance.normal(0.06 if bank.is_photographed else 0.12).flatten()
+        missed = chance.happens(_MISSED_SHARE).flatten()
+        clean = chance.happens(0.0 if bank.is_photographed or held_out else 0.25).flatten() & ~missed
+        return self.studio.stage(
+            bank,
+            _interleave(rows, rows if held_out else nearest),
+            _interleave(roll, partner_roll),
+            missed=_interleave(missed, missed),
+            clean=_interleave(torch.zeros_like(clean), clean),
+            jitter=0.6 if bank.is_photographed else 1.0,
+        )
+
+
+def _interleave(first: Tensor, second: Tensor) -> Tensor:
+    return torch.stack([first, second], 1).flatten()

@@ -1,0 +1,32 @@
+"""Moving, turning and scaling batches of pictures. Coordinates run from -1 to 1."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def turn_matrices(angle_rad: Tensor) -> Tensor:
+    """(n,) to (n, 2, 2)."""
+    cosine, sine = angle_rad.cos(), angle_rad.sin()
+    return torch.stack([cosine, -sine, sine, cosine], 1).view(-1, 2, 2)
+
+
+def sampling_grid(linear: Tensor, centre: Tensor, size_px: int) -> Tensor:
+    """Return (n, size_px, size_px, 2) source positions `p @ linear + centre` for each output position `p`."""
+    steps = torch.linspace(1 / size_px - 1, 1 - 1 / size_px, size_px, device=linear.device)[:, None]
+    return (steps * linear[:, None, 0] + centre[:, None])[:, None] + (steps * linear[:, None, 1])[:, :, None]
+
+
+def warp(images: Tensor, linear: Tensor, centre: Tensor, size_px: int) -> Tensor:
+    """Resample (n, channels, h, w) pictures, with zero outside them."""
+    return functional.grid_sample(images, sampling_grid(linear, centre, size_px), align_corners=False)
+
+
+def bounds(points: Tensor) -> Tensor:
+    """(n, k, 2) points to (n, 4) boxes."""
+    return torch.cat([points.amin(1), points.amax(1)], 1)
+
+
+def over(top: Tensor, canvas: Tensor) -> Tensor:
+    """Lay a picture whose last channel is its premultiplied alpha over a canvas."""
+    return torch.addcmul(top[:, :-1], canvas, 1 - top[:, -1:])
