@@ -1,0 +1,1 @@
+"""INT8 calibration, and the accuracy gate that every precision must pass."""

@@ -1,0 +1,1 @@
+"""From a checkpoint, or someone else's network, to a model file."""
