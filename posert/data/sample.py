@@ -15,7 +15,14 @@ from posert.errors import InputError
 from posert.geometry.camera import Camera
 from posert.geometry.crop import PADDING, Views, crop, face_boxes, with_depth
 
-_COMPARISONS = {">=": operator.ge, "<=": operator.le, "!=": operator.ne, "=": operator.eq, ">": operator.gt, "<": operator.lt}
+_COMPARISONS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    "!=": operator.ne,
+    "=": operator.eq,
+    ">": operator.gt,
+    "<": operator.lt,
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,118 @@
+"""pose-train"""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from posert.cli.command import (
+    EXISTING,
+    HELP,
+    PATH,
+    ListCommand,
+    check_output,
+    guarded,
+    object_options,
+    options,
+    where_option,
+)
+from posert.errors import InputError
+
+_log = logging.getLogger(__name__)
+
+_common = options(
+    click.option("-o", "--output", type=PATH, required=True, help="The .pt file to write."),
+    click.option("--minutes", type=click.FloatRange(0, min_open=True), default=30.0, help="For the whole command."),
+    click.option("--steps", type=click.IntRange(1), help="Train exactly this many steps a stage instead."),
+    click.option("--seed", type=click.IntRange(0, 2**31), default=0),
+    click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto"),
+    click.option("--backgrounds", type=EXISTING, help="A folder or labels CSV of photographs to put behind renders."),
+    click.option("--about", default="", help="Credit and terms, stored in the model."),
+)
+
+
+@click.group(context_settings=HELP)
+def main() -> None:
+    """Train a model. After a kill, the same command resumes.
+
+    \b
+    Example: pose-train descriptor --mesh drill.ply --units mm -o drill.pt
+    """
+
+
+@main.command(cls=ListCommand)
+@object_options
+@_common
+@click.option("--rgbd", is_flag=True, help="Give the network depth too. It then needs depth_m on every frame.")
+@click.option("--detector/--no-detector", default=True, help="Also train a detector.")
+@click.option(
+    "--start-from", type=EXISTING, help="A .pose file to take first weights from, instead of the built-in one."
+)
+@click.option("--from-scratch", is_flag=True, help="Start from random weights.")
+@click.option(
+    "--generated-share", type=click.FloatRange(0.02, 0.9), default=0.15, help="Of each batch; see the manual."
+)
+@click.option("--width", type=click.IntRange(4, 128), default=32, help="Channels of the networks' first layers.")
+@guarded
+def descriptor(output: Path, start_from: Path | None, from_scratch: bool, **given: Any) -> None:
+    """Train on particular objects, from meshes, posed photographs or both.
+
+    \b
+    Example: pose-train descriptor --mesh drill.ply --units mm -o drill.pt
+    """
+    started_at = time.monotonic()
+    check_output(output, ".pt")
+    if not given["meshes"] and not given["data"]:
+        raise InputError("There is nothing to learn from. Pass --mesh FILE or --data CSV.")
+    from posert.codebooks.subject import Sources
+    from posert.runtime.model import BUILT_IN
+    from posert.train.descriptor import DescriptorRecipe, train_descriptor
+    from posert.train.loop import Budget
+
+    budget, sources = Budget(**_take(given, Budget)), Sources(**_take(given, Sources))
+    start_from = None if from_scratch else start_from or BUILT_IN
+    train_descriptor(DescriptorRecipe(sources, start_from=start_from, **given), budget, output, started_at)
+    _done(output, started_at)
+
+
+@main.command(cls=ListCommand)
+@click.option(
+    "--data", multiple=True, required=True, type=EXISTING, metavar="CSV...", help="Labels, or a PASCAL3D+ folder."
+)
+@click.option("--cad", type=EXISTING, help="One folder of meshes per category, +z up and the front towards -y.")
+@where_option
+@_common
+@click.option("--preset", type=click.Choice(["compact", "paper", "teacher"]), default="compact")
+@click.option("--teacher", type=EXISTING, help="A larger model's .pt file to distil from.")
+@click.option("--renders/--no-renders", default=True, help="Train on rendered pairs.")
+@click.option("--photographs/--no-photographs", default=True, help="Train on the real images.")
+@click.option("--rgb-net/--no-rgb-net", default=True)
+@click.option("--pd-net/--no-pd-net", default=True)
+@click.option("--adaptation", type=click.Choice(["supervised", "unsupervised", "none"]), default="supervised")
+@click.option("--pretrained/--no-pretrained", default=True, help="Download ImageNet or DINOv2 weights to start from.")
+@guarded
+def viewpoint(output: Path, **given: Any) -> None:
+    """Train RGB-Net + PD-Net on categories.
+
+    \b
+    Example: pose-train viewpoint --data train.csv --cad cad/ -o chairs.pt
+    """
+    started_at = time.monotonic()
+    check_output(output, ".pt")
+    from posert.train.loop import Budget
+    from posert.train.viewpoint import ViewpointRecipe, train_viewpoint
+
+    budget = Budget(**_take(given, Budget))
+    train_viewpoint(ViewpointRecipe(**given), budget, output, started_at)
+    _done(output, started_at)
+
+
+def _take(given: dict[str, Any], record: type) -> dict[str, Any]:
+    """Remove and return the options that are a dataclass's fields."""
+    return {name: given.pop(name) for name in record.__annotations__}
+
+
+def _done(output: Path, started_at: float) -> None:
+    _log.info("Wrote %s in %.1f minutes. Next: pose-export %s", output, (time.monotonic() - started_at) / 60, output)
