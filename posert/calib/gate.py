@@ -11,7 +11,7 @@ from msgspec import structs
 
 from posert.arrays import Array
 from posert.calib import quantise
-from posert.calib.judges import Change, Judge, judge_for, network_inputs, too_little_evidence
+from posert.calib.judges import Change, Judge, judge_for, too_little_evidence
 from posert.calib.samples import Samples
 from posert.runtime.answers import Network
 from posert.runtime.backends import graphs
@@ -36,7 +36,7 @@ def gate(
     kept = dict(model.graphs)
     for name in model.networks:
         graph, (calibration, held_out) = model.graphs[name, "fp32"], samples[name].halves()
-        exact, inputs = CpuRunner(graph), network_inputs(model, name, calibration)
+        exact, inputs = CpuRunner(graph), model.inputs(name, calibration.images)
         verdicts[name, "fp32"] = Verdict(name, "fp32", True, len(graph), _latency_ms(exact, inputs))
         if not precisions:
             continue

@@ -46,12 +46,6 @@ def judge_for(model: Model, name: str, samples: Samples, reference: Network, *, 
     return _DetectorJudge(samples, reference) if name == "detector" else _PoseJudge(model, samples, reference, least)
 
 
-def network_inputs(model: Model, name: str, samples: Samples) -> list[Array]:
-    """Return all the inputs of a graph."""
-    asks_category = name == "pose" and model.settings.family == "viewpoint"
-    return [samples.images] + [np.full(len(samples), -1, np.int32)] * asks_category
-
-
 def too_little_evidence(judge: Judge) -> str | None:
     """Say so if the samples cannot show that a variant is safe."""
     if judge.evidence >= _FEWEST_SURE:
@@ -64,7 +58,7 @@ class _PoseJudge:
         self._model, self._samples = model, samples
         codebooks = [known.codebook for known in model.objects if known.codebook]
         self._search = FaissSearch(codebooks) if codebooks else None
-        self.inputs = network_inputs(model, "pose", samples)
+        self.inputs = model.inputs("pose", samples.images)
         self._reference = self._answer(reference)
         self._sure = self._reference.scores >= least_score
         self.evidence = int(self._sure.sum())

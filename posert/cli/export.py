@@ -57,9 +57,9 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
               pose-export drill.pose --precision int8 --calib site.mp4
     """
     is_exported = model.suffix.lower() == ".pose"
-    if output is None and (calib or not is_exported):
+    is_named = output is not None
+    if not is_named and (calib or not is_exported):
         output = model.with_suffix(".int8.pose" if is_exported else ".pose")
-        _keep_edits(output)
     if output is not None:
         check_output(output, ".pose")
     from posert.calib.gate import gate
@@ -67,6 +67,8 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
     from posert.runtime.model_file import save_model
 
     result, stored = _load(model, foreign)
+    if output is not None and not is_named:
+        _keep_objects(output, result)
     if samples := gather(result, calib) if calib else stored:
         result = gate(result, samples, _GATED[precision], stored if calib else {})
     _print_verdicts(result)
@@ -86,17 +88,17 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
     _build_engines(result, precision)
 
 
-def _keep_edits(output: Path) -> None:
-    """Refuse to replace, unasked, a file that holds objects which exist nowhere else."""
+def _keep_objects(output: Path, successor: Model) -> None:
+    """Refuse to replace, unasked, a file that holds other objects, such as ones added by pose-codebook."""
     from posert.runtime.model_file import load_model
 
     try:
-        added = [known.entry.label for known in load_model(output).objects if known.entry.head is None]
+        lost = [label for label in load_model(output).labels if label not in successor.labels]
     except ModelError:
         return
-    if added:
+    if lost:
         raise InputError(
-            f"{output} has added objects ({', '.join(added)}) that would be lost. To replace it, pass -o {output}."
+            f"{output} has objects ({', '.join(lost)}) that would be lost. To replace it, pass -o {output}."
         )
 
 

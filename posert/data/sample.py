@@ -15,6 +15,7 @@ from posert.errors import InputError
 from posert.geometry.camera import Camera
 from posert.geometry.crop import PADDING, Views, crop, face_boxes, with_depth
 
+_HELD_OUT_EVERY = 16
 _COMPARISONS = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -46,6 +47,12 @@ class Sample:
     def read_depth(self) -> Array | None:
         """Return the aligned depth image in metres, if there is one."""
         return read_depth(self.depth, self.depth_unit_m) if self.depth else None
+
+
+def is_held_out(count: int) -> Array:
+    """Mark which of an object's views are kept out of training, to measure and calibrate on."""
+    marks: Array = np.arange(count) % _HELD_OUT_EVERY == _HELD_OUT_EVERY // 2
+    return marks
 
 
 def by_frame(samples: Iterable[Sample]) -> list[list[Sample]]:

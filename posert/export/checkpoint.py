@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from posert.calib.judges import judge_for, network_inputs
+from posert.calib.judges import judge_for
 from posert.calib.samples import Samples
 from posert.errors import ExportError, ModelError
 from posert.export.tracing import trace
@@ -29,7 +29,7 @@ def export_checkpoint(path: Path) -> tuple[Model, dict[str, Samples]]:
         if getattr(network, "is_teacher", False):
             raise ModelError(f"{path} is a teacher, which is not exported. Pass it to pose-train viewpoint --teacher.")
         few = Samples(samples[name].images[: max(_CHECK_BYTES // samples[name].images[0].nbytes, 4)])
-        graphs[name, "fp32"] = trace(folded(network), network_inputs(model, name, few))
+        graphs[name, "fp32"] = trace(folded(network), model.inputs(name, few.images))
         judge = judge_for(model, name, few, as_runtime_network(network), everything=True)
         change = judge(CpuRunner(graphs[name, "fp32"]))
         apart = (

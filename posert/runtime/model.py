@@ -105,6 +105,11 @@ class Model:
             return settings.detector_wh[1], settings.detector_wh[0], 3
         return settings.crop_px, settings.crop_px, 3 + settings.rgbd
 
+    def inputs(self, network: str, images: Array) -> list[Array]:
+        """Return all of a graph's inputs for some images, leaving any category to the network."""
+        asks_category = network == "pose" and self.settings.family == "viewpoint"
+        return [images] + [np.full(len(images), -1, np.int32)] * asks_category
+
     def precisions(self, network: str) -> list[str]:
         """Return the precisions that passed the gate."""
         passed = {v.precision for v in self.settings.verdicts if v.network == network and v.passed}

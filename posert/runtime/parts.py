@@ -10,8 +10,8 @@ from posert.codebooks.search import FaissSearch, Search
 from posert.errors import BackendError, InputError
 from posert.runtime.answers import Family, Network
 from posert.runtime.backends.choice import BACKENDS, PRECISIONS, Chosen, choose
-from posert.runtime.backends.runner import Job
 from posert.runtime.backends.probe import probe_inputs
+from posert.runtime.backends.runner import Job
 from posert.runtime.descriptor import DescriptorFamily
 from posert.runtime.detector import Finder, OwnDetector
 from posert.runtime.model import Model

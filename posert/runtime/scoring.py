@@ -1,11 +1,22 @@
 """Fitting scores so that they track the chance of being right."""
 
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+
 import numpy as np
+from msgspec.structs import replace
 
 from posert.arrays import Array
-from posert.runtime.model import SCORE_FEATURES
+from posert.codebooks.codebook import Codebook
+from posert.codebooks.search import FaissSearch
+from posert.data.sample import is_held_out
+from posert.runtime.descriptor import CODEBOOK_FEATURES, DescriptorFamily
+from posert.runtime.model import SCORE_FEATURES, Known
 
 RIGHT_DEG = 20.0
+
+_log = logging.getLogger(__name__)
 
 
 def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
@@ -23,3 +34,37 @@ def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
     weights /= spread
     weights[0] -= weights @ mean
     return tuple(np.pad(weights, (0, SCORE_FEATURES - len(weights))).tolist())
+
+
+def calibrate_objects(
+    objects: Sequence[Known], photographs: Sequence[int], outputs: Mapping[str, Array], truth: Array, truth_xyzw: Array
+) -> tuple[tuple[Known, ...], tuple[float, ...]]:
+    """Choose how far to trust the regressed rotation, and fit the score, on a network's outputs for held-out crops.
+
+    Each codebook ends with its number of `photographs`. `truth` is each crop's object, or any other number for none.
+    Returns the objects, and the score weights for objects added later.
+    """
+    probed = [_without_held_out(known.codebook, count) for known, count in zip(objects, photographs, strict=True)]
+    search, trials = FaissSearch(probed), []
+    for trust in (0.0, 0.5, 0.75, 1.0):
+        trial = [Known(replace(k.entry, regression_trust=trust), book) for k, book in zip(objects, probed, strict=True)]
+        match = DescriptorFamily(trial, lambda _: outputs, search).match(outputs, None)
+        error = np.full(len(truth), 180.0)
+        for index, known in enumerate(objects):
+            rows = (truth == index) & (match.objects == index)
+            error[rows] = known.entry.symmetry.angle_deg(match.refined_xyzw[rows], truth_xyzw[rows])
+        trials.append((np.minimum(error, RIGHT_DEG).mean(), trust, error, match.features))
+    _, trust, error, features = min(trials, key=lambda trial: trial[0])
+    if len(ours := error[(truth >= 0) & (truth < len(objects))]):
+        share = (ours < RIGHT_DEG).mean() * 100
+        _log.info("Held out, refined: median %.1f deg, %.0f%% under %.0f", np.median(ours), share, RIGHT_DEG)
+    fitted = {"regression_trust": trust, "score_weights": fit_score(features, error < RIGHT_DEG)}
+    calibrated = tuple(dataclasses.replace(known, entry=replace(known.entry, **fitted)) for known in objects)
+    return calibrated, fit_score(features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG)
+
+
+def _without_held_out(codebook: Codebook | None, photographs: int) -> Codebook:
+    """Drop the held-out photographs from a codebook, so that they cannot find themselves."""
+    assert codebook is not None
+    kept = np.concatenate([np.ones(len(codebook) - photographs, bool), ~is_held_out(photographs)])
+    return Codebook.of(codebook.descriptors()[kept], codebook.quaternions_xyzw()[kept]) if photographs else codebook

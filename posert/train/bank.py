@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from posert.arrays import Array
-from posert.data.sample import Sample, crop_samples
+from posert.data.sample import Sample, crop_samples, is_held_out
 from posert.geometry import rotations
 from posert.geometry.crop import PADDING
 from posert.render.mesh import Mesh
@@ -20,14 +20,7 @@ from posert.render.sprites import RELIEF_RANGE, Sprites, draw_sprites
 
 _PHOTO_CONTEXT = 1.5
 _PARTNERS = 8
-_HELD_OUT_EVERY = 16
 _VIEWS_PER_JOB = 250
-
-
-def is_held_out(count: int) -> Array:
-    """Mark which of an object's sprites are never trained on."""
-    marks: Array = np.arange(count) % _HELD_OUT_EVERY == _HELD_OUT_EVERY // 2
-    return marks
 
 
 class Bank:

@@ -8,19 +8,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from msgspec.structs import replace
 
 from posert.codebooks.build import SPACING_DEG, build_codebook
-from posert.codebooks.codebook import Codebook
-from posert.codebooks.search import FaissSearch
 from posert.codebooks.subject import Sources, Subject
 from posert.data.datasets import list_photographs
 from posert.geometry.symmetry import Symmetry, stack_groups
-from posert.runtime.descriptor import CODEBOOK_FEATURES, DescriptorFamily
 from posert.runtime.model import Entry, Known, Model, Settings
 from posert.runtime.model_file import load_model
-from posert.runtime.scoring import RIGHT_DEG, fit_score
-from posert.train.bank import is_held_out
+from posert.runtime.scoring import RIGHT_DEG, calibrate_objects
 from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.crops import Crops
 from posert.train.descriptor_loss import DescriptorObjective, quaternion_loss
@@ -161,36 +156,9 @@ def _learn_objects(
         )
         for subject in subjects
     ]
-    entries = [Entry(s.label, head, detector_classes.get(s.label), s.symmetry) for head, s in enumerate(subjects)]
-    outputs = run(as_uint8(held_out.images))
-    truth, quaternions = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
-    probed = [_without_held_out(book, len(s.photographs)) for s, book in zip(subjects, codebooks, strict=True)]
-    search, trials = FaissSearch(probed), []
-    for trust in (0.0, 0.5, 0.75, 1.0):
-        objects = [Known(replace(e, regression_trust=trust), book) for e, book in zip(entries, probed, strict=True)]
-        match = DescriptorFamily(objects, run, search).match(outputs, None)
-        error = np.full(len(truth), 180.0)
-        for index, subject in enumerate(subjects):
-            rows = (truth == index) & (match.objects == index)
-            error[rows] = subject.symmetry.angle_deg(match.refined_xyzw[rows], quaternions[rows])
-        trials.append((np.minimum(error, RIGHT_DEG).mean(), trust, error, match.features))
-    _, trust, error, features = min(trials, key=lambda trial: trial[0])
-    ours = error[(truth >= 0) & (truth < len(subjects))]
-    _log.info(
-        "Held out, refined: median %.1f deg, %.0f%% under %.0f",
-        np.median(ours),
-        (ours < RIGHT_DEG).mean() * 100,
-        RIGHT_DEG,
-    )
-    weights = fit_score(features, error < RIGHT_DEG)
-    known = tuple(
-        Known(replace(entry, regression_trust=trust, score_weights=weights), book, *subject.shape())
-        for entry, book, subject in zip(entries, codebooks, subjects, strict=True)
-    )
-    return known, fit_score(features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG)
-
-
-def _without_held_out(codebook: Codebook, photographs: int) -> Codebook:
-    """Drop the held-out ones among the photographs that end a codebook, so that they cannot find themselves."""
-    kept = np.concatenate([np.ones(len(codebook) - photographs, bool), ~is_held_out(photographs)])
-    return Codebook.of(codebook.descriptors()[kept], codebook.quaternions_xyzw()[kept]) if photographs else codebook
+    objects = [
+        Known(Entry(subject.label, head, detector_classes.get(subject.label), subject.symmetry), book, *subject.shape())
+        for head, (subject, book) in enumerate(zip(subjects, codebooks, strict=True))
+    ]
+    truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
+    return calibrate_objects(objects, [len(s.photographs) for s in subjects], run(as_uint8(held_out.images)), *truth)

@@ -1,7 +1,7 @@
 """Choosing a backend and a precision, and falling back loudly."""
 
 import logging
-from importlib.util import find_spec
+from collections.abc import Collection
 from typing import NamedTuple
 
 from posert.errors import BackendError
@@ -32,36 +32,39 @@ def describe(backend: str) -> str:
         return f"ONNX Runtime {__version__}"
     from posert.runtime.backends import cuda, onnx_cuda, tensorrt
 
-    device = cuda.Device()
+    library, device = (tensorrt if backend == "tensorrt" else onnx_cuda).version(), cuda.Device()
     device.close()
-    return f"{(tensorrt if backend == 'tensorrt' else onnx_cuda).version()} on {device.name}"
+    return f"{library} on {device.name}"
 
 
-def choose(job: Job, backend: str, precision: str) -> Chosen:
-    """Start the fastest allowed combination that works. What was asked for by name is never swapped."""
-    failures: list[str] = []
-    automatic = list(_FASTEST_FIRST) if find_spec("cuda") else ["cpu"]
-    for name in automatic if backend == "auto" else [backend]:
+def usable(passed: Collection[str], backend: str, precision: str) -> list[tuple[str, str]]:
+    """List the backends and precisions to try, fastest first. What was asked for by name is never swapped."""
+    options = []
+    for name in _FASTEST_FIRST if backend == "auto" else [backend]:
         try:
-            platform = describe(name)
+            describe(name)
         except BackendError as error:
             if backend != "auto":
                 raise BackendError(f"The {name} backend cannot run here. {error}") from error
-            _log.debug("No %s backend: %s", name, error)
             continue
-        for kind in (
-            [each for each in _FASTEST_FIRST[name] if each in job.graphs] if precision == "auto" else [precision]
-        ):
-            if failures:
-                _log.warning("%s. Falling back to %s %s.", failures[-1].rstrip("."), name, kind)
-            try:
-                if name == "cpu":
-                    return Chosen(CpuRunner(graphs.variant(job.graphs[kind], name, kind), job.threads), name, kind)
-                from posert.runtime.backends.gpu_start import start_on_gpu
+        kinds = [kind for kind in _FASTEST_FIRST[name] if kind in passed] if precision == "auto" else [precision]
+        options += [(name, kind) for kind in kinds]
+    return options
 
-                return Chosen(
-                    start_on_gpu(job, name, kind, platform, retry="auto" not in (backend, precision)), name, kind
-                )
-            except BackendError as error:
-                failures.append(f"The {job.name} network failed on {name} {kind}: {error}")
-    raise BackendError(failures[-1])
+
+def choose(job: Job, backend: str, precision: str) -> Chosen:
+    """Start the first usable combination that works."""
+    failure = ""
+    for name, kind in usable(job.graphs, backend, precision):
+        if failure:
+            _log.warning("%s. Falling back to %s %s.", failure.rstrip("."), name, kind)
+        try:
+            if name == "cpu":
+                return Chosen(CpuRunner(graphs.variant(job.graphs[kind], name, kind), job.threads), name, kind)
+            from posert.runtime.backends.gpu_start import start_on_gpu
+
+            runner = start_on_gpu(job, name, kind, describe(name), retry="auto" not in (backend, precision))
+            return Chosen(runner, name, kind)
+        except BackendError as error:
+            failure = f"The {job.name} network failed on {name} {kind}: {error}"
+    raise BackendError(failure)

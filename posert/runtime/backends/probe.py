@@ -18,8 +18,8 @@ def probe_inputs(model: Model, network: str) -> list[Array]:
     """Return a batch of generated inputs, since a model file holds no images."""
     (height, width, channels), rng = model.input_shape(network), np.random.default_rng(0)
     pictures = np.array([pattern(max(height, width), rng, 30) for _ in range(1 if network == "detector" else 4)])
-    inputs = [np.ascontiguousarray(np.concatenate([pictures, pictures], -1)[:, :height, :width, :channels])]
-    return inputs + [np.zeros(len(pictures), np.int32)] * (network == "pose" and model.settings.family == "viewpoint")
+    images = np.ascontiguousarray(np.concatenate([pictures, pictures], -1)[:, :height, :width, :channels])
+    return [images] + [np.zeros_like(category) for category in model.inputs(network, images)[1:]]
 
 
 def check_answers(found: Mapping[str, Array], expected: Mapping[str, Array], precision: str) -> None:
