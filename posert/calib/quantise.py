@@ -71,7 +71,7 @@ def quantise(graph: bytes, ranges: Mapping[str, float], chosen: Collection[str])
             name, weights = node.input[1], editor.array(node.input[1])
             scales = np.maximum(np.abs(weights).reshape(len(weights), -1).max(1), 1e-8) / np.float32(_WEIGHT_LEVELS)
             stored = [
-                editor.constant(f"{name}.int8", np.rint(weights.T / scales).T.astype(np.int8)),
+                editor.constant(f"{name}.int8", _rounded((weights.T / scales).T)),
                 editor.constant(f"{name}.scales", scales),
                 editor.constant(f"{name}.zeros", np.zeros(len(scales), np.int8)),
             ]
@@ -83,6 +83,17 @@ def quantise(graph: bytes, ranges: Mapping[str, float], chosen: Collection[str])
             nodes.append(helper.make_node("QuantizeLinear", [name, scale, zero], [f"{name}.q"]))
             nodes.append(helper.make_node("DequantizeLinear", [f"{name}.q", scale, zero], [f"{name}.dq"]))
     return editor.serialise(nodes)
+
+
+def _rounded(weights: Array) -> Array:
+    """Round so that each kernel keeps its sum. Neighbouring inputs are alike, so errors that cancel do no harm."""
+    kernels = weights.reshape(-1, int(np.prod(weights.shape[2:])))
+    rounded = np.rint(kernels)
+    if kernels.shape[1] > 1:
+        excess = np.rint((rounded - kernels).sum(1, keepdims=True))
+        place = (np.sign(excess) * (kernels - rounded)).argsort(1).argsort(1)  # 0: the cheapest to round the other way
+        rounded = (rounded - np.sign(excess) * (place < np.abs(excess))).clip(-_WEIGHT_LEVELS, _WEIGHT_LEVELS)
+    return rounded.astype(np.int8).reshape(weights.shape)
 
 
 def _tensors_to_quantise(editor: Editor, ranges: Mapping[str, float], chosen: Collection[str]) -> dict[str, float]:

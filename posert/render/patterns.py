@@ -29,8 +29,8 @@ def clouds(size_px: int, rng: np.random.Generator) -> Array:
 
 def pattern(size_px: int, rng: np.random.Generator, shapes: int) -> Array:
     """Return a uint8 picture of overlapping shapes, cables, print and grids at all scales."""
-    palette = [random_colour(rng) for _ in range(rng.integers(2, 24))]
-    palette += [np.full(3, 235.0), np.full(3, 20.0)] * int(rng.integers(0, 4))
+    palette = [random_colour(rng) for _ in range(rng.integers(2, 20))]
+    palette += [np.full(3, 235.0), np.full(3, 20.0)] * int(rng.integers(0, 7))
     image = np.full((size_px, size_px, 3), palette[0], np.uint8)
     for radius in np.sort(size_px * rng.uniform(0.015, 0.06) / rng.uniform(0.02, 1, shapes))[::-1]:
         colour = (palette[rng.integers(len(palette))] * rng.uniform(0.7, 1.15)).clip(0, 255).tolist()
@@ -39,6 +39,12 @@ def pattern(size_px: int, rng: np.random.Generator, shapes: int) -> Array:
     image = cv2.warpAffine(image, turn, (size_px, size_px), borderMode=cv2.BORDER_REFLECT)
     shaded: Array = image * (1 + rng.uniform(0.03, 0.25) * clouds(size_px, rng))
     return shaded.clip(0, 255).astype(np.uint8)
+
+
+def background(size_px: int, seed: int) -> Array:
+    """Return a pattern, anything from bare to crowded."""
+    rng = np.random.default_rng(seed)
+    return pattern(size_px, rng, int(300 ** rng.uniform(0.4, 1)))
 
 
 def _draw_shape(image: Array, centre: Array, radius: float, colour: list[float], rng: np.random.Generator) -> None:
@@ -55,10 +61,10 @@ def _draw_shape(image: Array, centre: Array, radius: float, colour: list[float],
         heading = np.cumsum(rng.normal(rng.normal(0, 0.15), 0.2, 24)) + angle
         path = centre + np.cumsum(np.stack([np.cos(heading), np.sin(heading)], 1), 0) * radius / 3
         cv2.polylines(image, [path.astype(np.int32)], False, colour, int(rng.integers(1, 4)), cv2.LINE_AA)
-    elif kind < 0.92:
+    elif kind < 0.9:
         text = "".join(rng.choice(_LETTERS, rng.integers(2, 12)))
         cv2.putText(image, text, at, cv2.FONT_HERSHEY_SIMPLEX, radius / 25 + 0.2, colour, 1 + int(radius / 14))
     else:
         region = image[at[1] : at[1] + int(2 * radius) + 2, at[0] : at[0] + int(2 * radius) + 2]
-        cells = (rng.random(rng.integers(1, 10, 2)) < 0.5).astype(np.uint8)
+        cells = (rng.random(rng.integers(1, 8, 2)) < 0.5).astype(np.uint8)
         region[cv2.resize(cells, region.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0] = colour

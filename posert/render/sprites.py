@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 
 from posert.arrays import Array
+from posert.geometry import rotations
 from posert.render.mesh import Mesh
 from posert.render.raycast import Renderer
+from posert.render.shapes import random_object
 from posert.render.views import close_up
 
 RELIEF_RANGE = 4.0
@@ -48,3 +50,11 @@ def draw_sprites(mesh: Mesh, views_xyzw: Array, size_px: int, seed: int, supersa
         outlines.append(shot.outline / half_side + axes[-1])
         half_sides.append(half_side)
     return Sprites(np.array(pixels), views_xyzw, np.array(outlines), np.array(axes), np.array(half_sides))
+
+
+def draw_clutter(seed: int, colour_bgr: Array | None, bunches: int, size_px: int) -> Sprites:
+    """Generate an object, and draw it in bunches of four near views, which give training its pairs at little cost."""
+    rng = np.random.default_rng(seed)
+    centres = rotations.normalise(rng.normal(size=(bunches, 1, 4)))
+    views = rotations.multiply(rotations.from_rotvec(rng.normal(0, 0.16, (bunches, 4, 3))), centres)
+    return draw_sprites(random_object(rng, colour_bgr), views.reshape(-1, 4), size_px, seed)

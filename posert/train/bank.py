@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 
 import numpy as np
 import torch
@@ -17,10 +14,11 @@ from posert.geometry import rotations
 from posert.geometry.crop import PADDING
 from posert.render.mesh import Mesh
 from posert.render.sprites import RELIEF_RANGE, Sprites, draw_sprites
+from posert.train.workers import spread
 
 _PHOTO_CONTEXT = 1.5
 _PARTNERS = 8
-_VIEWS_PER_JOB = 250
+_VIEWS_PER_JOB = 500
 
 
 class Bank:
@@ -57,18 +55,14 @@ class Bank:
 
 
 def draw_meshes(meshes: Sequence[Mesh], views_xyzw: Sequence[Array], size_px: int, seed: int) -> list[Sprites]:
-    """Draw each mesh at its views, on all cores where that repays starting them."""
+    """Draw each mesh at its views."""
     jobs, owners = [], []
     for index, (mesh, views) in enumerate(zip(meshes, views_xyzw, strict=True)):
         supersample = 2 if any(len(texture) > 2 * size_px for texture in mesh.textures_bgr) else 1
         for start in range(0, len(views), _VIEWS_PER_JOB):
             jobs.append((mesh, views[start : start + _VIEWS_PER_JOB], size_px, seed * 100_003 + len(jobs), supersample))
             owners.append(index)
-    if sum(map(len, views_xyzw)) * ((os.cpu_count() or 1) - 1) < 10_000:
-        drawn = [draw_sprites(*job) for job in jobs]
-    else:
-        with ProcessPoolExecutor(min(os.cpu_count() or 1, 16), get_context("spawn")) as pool:
-            drawn = list(pool.map(draw_sprites, *zip(*jobs, strict=True)))
+    drawn = spread(draw_sprites, jobs, sum(len(job[1]) * job[4] ** 2 for job in jobs) * (size_px / 72) ** 2 * 0.002)
     parts: list[list[Sprites]] = [[] for _ in meshes]
     for owner, sprites in zip(owners, drawn, strict=True):
         parts[owner].append(sprites)

@@ -16,7 +16,7 @@ from posert.train.bank import Bank
 from posert.train.chance import Chance
 from posert.train.lighting import light
 
-_MOST_HIDDEN = 0.55
+_MOST_HIDDEN = 0.5
 
 
 class Crops(NamedTuple):
@@ -32,6 +32,17 @@ class Crops(NamedTuple):
     """(n, 4) in crop coordinates."""
     depth: Tensor
     """(n, 1, size, size) the object alone: about 0.5 and more when nearer, 0 around it and in photographs."""
+
+    def part(self, index: int, count: int) -> Crops:
+        """Return every `count`th pair of rows."""
+        return Crops(*(each.unflatten(0, (-1, 2))[index::count].flatten(0, 1) for each in self))
+
+    def turned(self) -> Crops:
+        """Return the crops rolled by a quarter turn."""
+        quarter = self.quaternions_xyzw.new_tensor([0, 0, 0.5**0.5, 0.5**0.5])
+        images, depth = (each.rot90(-1, (2, 3)) for each in (self.images, self.depth))
+        turned = quaternions.multiply(quarter, self.quaternions_xyzw)
+        return Crops(images, self.objects, turned, warps.turned_boxes(self.boxes_xyxy, 0), depth)
 
     @staticmethod
     def join(batches: list[Crops]) -> Crops:
@@ -102,7 +113,7 @@ class Studio:
             if sprites.shape[1:] == pool.shape[1:]:
                 pool = torch.cat([pool, sprites[:: max(2 * count // len(pool), 1)]])
             for _ in range(2):
-                canvas = warps.over(self._neighbour(pool, 0.6, 0.25, chance), canvas)
+                canvas = warps.over(self._neighbour(pool, 0.5, 0.25, chance), canvas)
             canvas[:, :3] *= 1 - cast_shadow(target[:, 4:], chance)
         canvas = torch.where(clean, torch.cat([canvas[:, :3] * 0 + 0.5, canvas[:, 3:] + 4], 1), canvas)
         canvas = warps.over(target, canvas)

@@ -20,6 +20,7 @@ from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.crops import Crops
 from posert.train.descriptor_loss import DescriptorObjective, quaternion_loss
 from posert.train.detector import DetectorTraining
+from posert.train.echo import Echo
 from posert.train.loop import Budget, Run, Stage
 from posert.train.networks.blocks import folded, placed
 from posert.train.networks.descriptor import CROP_PX, DescriptorNet
@@ -55,7 +56,7 @@ class DescriptorRecipe:
 def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
     """Train, build the codebooks, calibrate the score and write a checkpoint."""
     run = Run(output, budget, repr(recipe), started_at)
-    on_gpu, subjects = run.device.type == "cuda", recipe.sources.read()
+    on_gpu, subjects = run.on_gpu, recipe.sources.read()
     photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
     start = load_model(recipe.start_from).graphs if recipe.start_from else {}
 
@@ -75,21 +76,29 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     groups = torch.tensor(stack_groups([*(subject.symmetry for subject in subjects), Symmetry()]), dtype=torch.float32)
     objective = DescriptorObjective(network, groups).to(run.device)
     held_out = stock.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
-    if start and not warm_start(network, start["pose", "fp32"], held_out.images[::4], ("descriptor", "box")):
+    is_warm = bool(start) and warm_start(network, start["pose", "fp32"], held_out.images[::4], ("descriptor", "box"))
+    if start and not is_warm:
         _log.warning("%s is another kind or width of network, so training starts from scratch", recipe.start_from)
+    parts = 4 if on_gpu else 1
+
+    def make(number: int) -> Crops:
+        run.reseed(number)
+        return stock.pairs(parts * (1024 if on_gpu else 64), recipe.generated_share)
+
+    echo = Echo(make, parts, stock.turns)
     stage = Stage(
         "pose",
         objective,
-        lambda *_: stock.pairs(2048 if on_gpu else 64, recipe.generated_share),
-        small_network_optimisers(network, 0.025 if on_gpu else 0.02),
+        lambda step, _: echo(step),
+        small_network_optimisers(network, is_warm=is_warm),
         lambda: _regression_score(objective, held_out),
     )
     reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg)
-    run.fit(stage, 0.55 if detection else 1.0, reserve_s)
+    run.fit(stage, 0.6 if detection else 1.0, reserve_s)
     networks: dict[str, torch.nn.Module] = {"pose": network}
     samples = {"pose": as_uint8(held_out.images[:: max(len(held_out.images) // _STORED_CROPS, 1) | 1][:_STORED_CROPS])}
     if detection:
-        run.fit(detection.stage(start.get(("detector", "fp32"))), 1.0, reserve_s)
+        run.fit(detection.stage(run, start.get(("detector", "fp32")), recipe.generated_share), 1.0, reserve_s)
         networks["detector"], samples["detector"] = detection.network, detection.sample_frames()
     if run.rank == 0:
         classes = detection.classes if detection else {}

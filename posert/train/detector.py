@@ -1,6 +1,7 @@
 """Training the detector."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from posert.codebooks.subject import Subject
 from posert.data.images import image_size
 from posert.geometry import boxes
 from posert.train.detector_loss import DetectorObjective
-from posert.train.loop import Stage
+from posert.train.echo import Echo
+from posert.train.loop import Run, Stage
 from posert.train.networks.blocks import placed
 from posert.train.networks.detector import INPUT_WH, DetectorNet
 from posert.train.optimiser import small_network_optimisers
@@ -20,7 +22,7 @@ from posert.train.stock import Stock
 from posert.train.warm_start import warm_start
 
 _SMALLEST_FRAME_PX = 200  # smaller photographs are ready-made crops, with nothing to find
-_TILES_PX = (128, 128, 160, 256, 128)  # small scenes are cheap; large ones hold near objects
+_TILES_PX = (128, 192, 128, 256, 128)  # small scenes are cheap; large ones hold near objects
 
 
 class DetectorTraining:
@@ -36,25 +38,32 @@ class DetectorTraining:
         labels = {sample.label for sample in framed}
         self.classes = {s.label: index for index, s in enumerate(subjects) if s.mesh is not None or s.label in labels}
         self.network = placed(DetectorNet(len(subjects), width), device)
-        self._stock, self._on_gpu = stock, device.type == "cuda"
+        self._stock = stock
         self._frames = Frames(framed, self.classes, max(INPUT_WH), device) if framed else None
 
-    def stage(self, start_graph: bytes | None) -> Stage:
+    def stage(self, run: Run, start_graph: bytes | None, clutter_weight: float) -> Stage:
         """Return its training stage, starting from an exported detector if one is given."""
         held_out = self._scenes(48, 160, 0, held_out=True)
-        if start_graph:
-            warm_start(self.network, start_graph, held_out.images, ("shape",))
+        is_warm = bool(start_graph and warm_start(self.network, start_graph, held_out.images, ("shape",)))
 
-        def batch(step: int, _: float) -> Scenes:
-            size_px = _TILES_PX[step % len(_TILES_PX)]
-            return self._scenes((768 if self._on_gpu else 16) * 128**2 // size_px**2, size_px, step)
+        def make(lane: int, number: int) -> Scenes:
+            run.reseed(number * len(_TILES_PX) + lane)
+            return self._scenes(
+                (320 if run.on_gpu else 20) * 128**2 // _TILES_PX[lane] ** 2, _TILES_PX[lane], number + lane
+            )
 
-        optimisers = small_network_optimisers(self.network, 0.025 if self._on_gpu else 0.02)
-        return Stage("detector", DetectorObjective(self.network), batch, optimisers, lambda: self._score(held_out))
+        lanes = [Echo(partial(make, lane), 1, self._stock.turns) for lane in range(len(_TILES_PX))]
+        return Stage(
+            "detector",
+            DetectorObjective(self.network, clutter_weight),
+            lambda step, _: lanes[step % len(lanes)](step // len(lanes)),
+            small_network_optimisers(self.network, is_warm=is_warm),
+            lambda: self._score(held_out),
+        )
 
     def sample_frames(self) -> Array:
         """Return held-out inputs of the exported size."""
-        scenes = [self._scenes(4, max(INPUT_WH), step, held_out=True) for step in range(6)]
+        scenes = [self._scenes(4, max(INPUT_WH), step, held_out=True) for step in range(8)]
         return as_uint8(torch.cat([each.images[..., : INPUT_WH[1], : INPUT_WH[0]] for each in scenes]))
 
     def _scenes(self, count: int, size_px: int, step: int, *, held_out: bool = False) -> Scenes:

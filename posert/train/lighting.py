@@ -28,9 +28,10 @@ def light(bank: Bank, rows: Tensor, backgrounds: Backgrounds) -> Tensor:
     directions = functional.normalize(directions, dim=2)
     strengths = chance.uniform(0, 1, _LIGHTS).view(-1, 1, _LIGHTS) ** 2 * chance.uniform(0.1, 1.2)[:, 0]
     ambient = chance.uniform(0.12, 0.7)[:, 0]
-    exposure = (chance.normal(0.22) - 0.05)[:, 0].exp() / (ambient + 0.5 * strengths.sum(2, keepdim=True))
-    colours = strengths * exposure * chance.normal(0.07, 3 * _LIGHTS).view(-1, 3, _LIGHTS).exp()
-    normals = normals.flatten(2)
+    exposure = (chance.normal(0.24) - 0.15)[:, 0].exp() / (ambient + 0.5 * strengths.sum(2, keepdim=True))
+    colours = strengths * exposure * chance.normal(0.05, 3 * _LIGHTS).view(-1, 3, _LIGHTS).exp()
+    warmth = ((chance.normal(0.09)[:, 0] + 0.04) * torch.linspace(-1.2, 0.6, 3, device=chance.device)[:, None]).exp()
+    albedo, normals = albedo * warmth[..., None], normals.flatten(2)
     colour: Tensor = shade(albedo.flatten(2), normals, ambient * exposure, directions, colours)
 
     halfway = directions[:, :2].clone()
@@ -51,8 +52,8 @@ def _paint(
 ) -> Tensor:
     """Vary a mesh's colours as far as scans differ from the real thing. One with none can be any colour."""
     size_px, grey = albedo.shape[-1], albedo.mean(1, keepdim=True)
-    albedo = (grey + (albedo - grey) * chance.uniform(0.65, 1.35)).clamp(0.004, 1)
-    albedo = (albedo.log() * (chance.normal(0.17) + chance.normal(0.08, 3)).exp() + chance.normal(0.07, 3)).exp()
+    albedo = (grey + (albedo - grey) * chance.uniform(0.7, 1.35)).clamp(0.004, 1)
+    albedo = (albedo.log() * (chance.normal(0.17) + chance.normal(0.08, 3)).exp() + chance.normal(0.05, 3)).exp()
     texture = backgrounds(chance.count, size_px)
     albedo = albedo * (1 + (texture.mean(1, keepdim=True) - 0.45) * chance.uniform(0, 0.8) ** 2)
     base = torch.lerp(chance.uniform(0.05, 0.95), chance.uniform(0, 1, 3), chance.uniform(0, 1))

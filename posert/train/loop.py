@@ -52,9 +52,10 @@ class Run:
     def __init__(self, output: Path, budget: Budget, recipe: str, started_at: float | None = None) -> None:
         self.budget, self._started_at = budget, started_at or time.monotonic()
         self.device = _device(budget.device)
+        self.on_gpu = self.device.type == "cuda"
         self._processes = int(os.environ.get("WORLD_SIZE", "1"))
         if self._processes > 1:
-            distributed.init_process_group("nccl" if self.device.type == "cuda" else "gloo")
+            distributed.init_process_group("nccl" if self.on_gpu else "gloo")
         self.rank = distributed.get_rank() if self._processes > 1 else 0
         self._path = output.with_name(output.name + ".resume")
         self._state: dict[str, Any] = {"recipe": f"{recipe} {budget}", "elapsed_s": 0.0, "stages": {}}
@@ -109,16 +110,20 @@ class Run:
                     saved_at = time.monotonic()
         stage.objective.eval()
 
-    def _step(self, stage: Stage, objective: nn.Module, step: int, progress: float) -> torch.Tensor:
-        seed = (self.budget.seed * 10_000_019 + step) * self._processes + self.rank
+    def reseed(self, number: int) -> None:
+        """Make what is drawn next depend only on the seed, the process and a number, so that a resumed run repeats."""
+        seed = (self.budget.seed * 10_000_019 + number) * self._processes + self.rank
         torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
+        if self.on_gpu:
             torch.cuda.manual_seed(seed)
+
+    def _step(self, stage: Stage, objective: nn.Module, step: int, progress: float) -> torch.Tensor:
+        self.reseed(step)
         with torch.no_grad():
             batch = stage.batch(step, progress)
         if not objective.training or not step:
             objective.train()
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.device.type == "cuda"):
+        with torch.autocast("cuda", torch.bfloat16, enabled=self.on_gpu):
             loss: torch.Tensor = objective(batch)
         torch.autograd.backward(loss)
         for optimiser in stage.optimisers:
@@ -171,6 +176,5 @@ def _device(name: str) -> torch.device:
         return torch.device("cpu")
     if not torch.cuda.is_available():
         raise InputError("This PyTorch sees no CUDA GPU. Install a CUDA build, or pass --device cpu.")
-    torch.backends.cudnn.benchmark = True
     torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cuda", torch.cuda.current_device())

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from posert.train.networks.blocks import Block
 
+_RATE, _LONG_RUN_RATE, _WARM_RATE = 0.02, 0.012, 0.008
+
 
 class FilterMuon(torch.optim.Optimizer):
     """Steps along orthogonalised momentum, for convolutions that a batch norm follows.
@@ -43,8 +45,9 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix.float()
 
 
-def small_network_optimisers(network: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
-    """Return Muon for the blocks' filters, and AdamW for the rest."""
+def small_network_optimisers(network: nn.Module, *, is_warm: bool) -> list[torch.optim.Optimizer]:
+    """Return Muon for the blocks' filters, and AdamW for the rest. A warm start is turned more gently."""
+    rate = _WARM_RATE if is_warm else _RATE if next(network.parameters()).is_cpu else _LONG_RUN_RATE
     filters = [block.conv.weight for block in network.modules() if isinstance(block, Block)]
     rest = [weight for weight in network.parameters() if all(weight is not each for each in filters)]
-    return [FilterMuon(filters, rate), torch.optim.AdamW(rest, rate / 8, betas=(0.9, 0.98), weight_decay=0.01)]
+    return [FilterMuon(filters, rate), torch.optim.AdamW(rest, 2e-3, betas=(0.9, 0.98), weight_decay=0.01)]

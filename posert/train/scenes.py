@@ -20,8 +20,9 @@ from posert.train.chance import Chance
 from posert.train.crops import Studio, cast_shadow
 from posert.train.lighting import light
 
-_LAYERS = 16
-_SMALLEST_PX = 13
+CLUTTER = -2
+_LAYERS = 12
+_SMALLEST_PX = 14
 
 
 class Scenes(NamedTuple):
@@ -32,9 +33,18 @@ class Scenes(NamedTuple):
     boxes_xyxy: Tensor
     """(n, k, 4) in pixels."""
     classes: Tensor
-    """(n, k), or -1 for no object."""
+    """(n, k), with `CLUTTER` for a generated object and -1 for none."""
     visible: Tensor
     """(n, k) the share of each object that can be seen."""
+
+    def part(self, index: int, count: int) -> Scenes:
+        """Return every `count`th scene."""
+        return Scenes(*(each[index::count] for each in self))
+
+    def turned(self) -> Scenes:
+        """Return the scenes rolled by a quarter turn."""
+        boxes = warps.turned_boxes(self.boxes_xyxy, self.images.shape[-1] / 2)
+        return self._replace(images=self.images.rot90(-1, (2, 3)), boxes_xyxy=boxes)
 
 
 def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, roll_rad: float, count: int, size_px: int) -> Scenes:
@@ -43,22 +53,22 @@ def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, roll_rad: float, coun
     Each layer has the same place in every scene of the batch, so that pasting it is one slice.
     """
     chance, clutter = Chance(count, rows.device), studio.clutter
-    ours, others = Chance(count, rows.device).pick(rows), Chance(count * 3 // 2, rows.device).pick(clutter.trained)
+    ours, others = Chance(count, rows.device).pick(rows), Chance(count, rows.device).pick(clutter.trained)
     pool = torch.cat([light(bank, ours, studio.backgrounds), light(clutter, others, studio.backgrounds)])[
         :, [0, 1, 2, 4]
     ]
     outlines = torch.cat([bank.outlines[ours], clutter.outlines[others]])
-    pool_classes = torch.cat([bank.objects[ours], torch.full_like(others, -1)])
+    pool_classes = torch.cat([bank.objects[ours], torch.full_like(others, CLUTTER)])
     levels = [pool, half := functional.avg_pool2d(pool, 2), functional.avg_pool2d(half, 2)]
     canvas = studio.backgrounds(count, size_px).contiguous()
     boxes, classes, covers = [], [], []
     for layer, (size, left, top) in enumerate(torch.rand(_LAYERS, 3).tolist()):
-        largest = size_px * (0.95 if layer == 0 else 0.55 if layer % 4 == 1 else 0.32)
-        smallest = size_px * 0.4 if layer == 0 else _SMALLEST_PX
+        largest = size_px * (0.95 if layer == 0 else 0.6 if layer % 2 else 0.35)
+        smallest = size_px * 0.4 if layer == 0 else size_px * 0.2 if layer % 4 == 1 else _SMALLEST_PX
         side = round(1.3 * smallest * (largest / smallest) ** size)
-        left, top = (round(place * (size_px - side * 0.2) - side * 0.4) for place in (left, top))
+        left, top = (round(place * (size_px - side * 0.4) - side * 0.3) for place in (left, top))
         picked = chance.pick(torch.arange(len(pool), device=rows.device))
-        shown = chance.happens(0.4 if layer == 0 else 0.75)
+        shown = chance.happens(0.4 if layer == 0 else 0.7)
         turn = warps.turn_matrices(chance.uniform(-roll_rad, roll_rad).flatten())
         box = warps.bounds(outlines[picked] @ turn.mT)
         half_side = (box[:, 2:] - box[:, :2]).amax(1, keepdim=True) / 2 * chance.uniform(1.15, 1.5).flatten(1)

@@ -13,25 +13,25 @@ from posert.train.chance import Chance
 def photograph(images: Tensor, strength: float = 1.0, blur_px: float = 1.1) -> Tensor:
     """Expose, blur, sharpen and compress (n, 3, size, size) pictures from 0 to 1, and return them from 0 to 255."""
     chance, size_px = Chance(len(images), images.device), images.shape[-1]
-    gain = chance.normal(0.2 * strength) - 0.08 * strength + chance.normal(0.05 * strength, 3)
+    gain = chance.normal(0.2 * strength) + chance.normal(0.04 * strength, 3)
     images = images * (gain + chance.field(2, size_px) * 0.1 * strength).exp()
     haze = chance.uniform(0, 0.4) ** 2 * strength * chance.happens(0.5)
     images = images + haze * (0.6 - images)
     noise = chance.normal(1, 1, size_px)
-    images = _blur(images + noise * (chance.uniform(0, 0.25) ** 2 * strength), blur_px * strength, chance)
+    images = _blur(images + noise * (chance.uniform(0, 0.33) ** 3 * strength), blur_px * strength, chance)
     soft = _convolve(images, torch.full((len(images), 1, 3, 3), 1 / 9, device=images.device))
     grey, soft_grey = images.mean(1, keepdim=True), soft.mean(1, keepdim=True)
-    grey = grey + (grey - soft_grey) * (chance.uniform(0, 1.5) * chance.happens(0.3 * strength))
+    grey = grey + (grey - soft_grey) * (chance.uniform(0, 1.0) * chance.happens(0.3 * strength))
     grey = torch.where(chance.happens(0.4 * strength), _compress(grey, chance.uniform(0.01, 0.1)), grey)
     tint = torch.where(chance.happens(0.6 * strength), soft - soft_grey, images - images.mean(1, keepdim=True))
-    tint = tint + chance.field(size_px // 3, size_px, 3) * (chance.uniform(0, 0.16) ** 2 * strength)
-    images = grey + tint * chance.normal(0.18 * strength).exp() + noise.mT * (chance.uniform(0, 0.16) ** 2 * strength)
+    tint = tint + chance.field(size_px // 3, size_px, 3) * (chance.uniform(0, 0.27) ** 3 * strength)
+    images = grey + tint * chance.normal(0.14 * strength).exp() + noise.mT * (chance.uniform(0, 0.27) ** 3 * strength)
     return (images.clamp(0.002, 1).log() * chance.normal(0.15 * strength).exp()).exp() * 255
 
 
 def _blur(images: Tensor, most_px: float, chance: Chance) -> Tensor:
     """Apply each picture's own Gaussian, some of them drawn out as by motion."""
-    widths = 0.25 + chance.uniform(0, 1) ** 2 * most_px + chance.uniform(0, most_px, 2) * chance.happens(0.15)
+    widths = 0.25 + chance.uniform(0, 1) ** 3 * most_px + chance.uniform(0, most_px, 2) * chance.happens(0.1)
     linear = warps.turn_matrices(chance.uniform(0, torch.pi).flatten()) * 2.5 / widths.view(-1, 1, 2)
     kernels = warps.sampling_grid(linear, torch.zeros_like(linear[:, 0]), 5).square().sum(-1).mul(-0.5)
     return _convolve(images, kernels.flatten(1).softmax(1).view(-1, 1, 5, 5))

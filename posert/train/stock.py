@@ -10,14 +10,15 @@ from torch import Tensor
 
 from posert.codebooks import grid
 from posert.codebooks.subject import Subject
-from posert.geometry import rotations
 from posert.render.mesh import Mesh
-from posert.render.shapes import random_object
+from posert.render.sprites import draw_clutter
 from posert.train.backgrounds import Backgrounds
 from posert.train.bank import Bank, cut_photographs, draw_meshes
 from posert.train.chance import Chance
 from posert.train.crops import Crops, Studio
+from posert.train.lighting import light
 from posert.train.networks.descriptor import CROP_PX
+from posert.train.workers import spread
 
 _SPRITE_PX = 72
 _PHOTO_ROLL_RAD = math.radians(12)
@@ -35,25 +36,18 @@ def make_studio(
     rgbd: bool = False,
     first_object: int = 0,
 ) -> Studio:
-    """Generate backgrounds and clutter, a third of it in the meshes' own colours. A `scale` of 1 suits a CPU."""
+    """Generate backgrounds and clutter, a quarter of it in the meshes' own colours. A `scale` of 1 suits a CPU."""
     rng = np.random.default_rng(seed)
     coloured = [mesh.sample(50, rng)[2] for mesh in meshes if mesh.colours_bgr is not None]
-    clutter = []
+    jobs = []
     for index in range(round(3 + 200 * scale)):
-        alike = coloured and index % 3 == 0
-        clutter.append(
-            random_object(
-                rng, np.median(coloured[rng.integers(len(coloured))][:: rng.integers(1, 50)], 0) if alike else None
-            )
-        )
-    # Views bunched around a few directions give each generated object near pairs at little cost.
-    bunches = [rotations.normalise(rng.normal(size=(round(3 + 3 * min(scale, 2)), 1, 4))) for _ in clutter]
-    views = [
-        rotations.multiply(rotations.from_rotvec(rng.normal(0, 0.16, (len(each), 4, 3))), each) for each in bunches
-    ]
-    sprites = draw_meshes(clutter, [each.reshape(-1, 4) for each in views], _SPRITE_PX, seed)
-    bank = Bank(sprites, range(first_object, first_object + len(clutter)), [False] * len(clutter), device)
+        alike = np.median(coloured[index // 4 % len(coloured)][:: rng.integers(1, 50)], 0) if coloured else None
+        jobs.append((seed * 100_003 + index, None if index % 4 else alike, round(3 + 3 * min(scale, 2)), _SPRITE_PX))
+    sprites = spread(draw_clutter, jobs, len(jobs) * 0.06)
+    bank = Bank(sprites, range(first_object, first_object + len(jobs)), [False] * len(jobs), device)
     backgrounds = Backgrounds(photographs, round(2 + 26 * min(scale, 4) ** 0.5), seed, device)
+    strewn = light(bank, Chance(min(4 * len(jobs), 4000), device).pick(bank.trained), backgrounds)
+    backgrounds.strew(strewn[:, [0, 1, 2, 4]], 0.4)
     return Studio(size_px, backgrounds, bank, rgbd)
 
 
@@ -77,9 +71,11 @@ class Stock:
             CROP_PX, list(meshes.values()), backgrounds, scale, seed, device, rgbd=rgbd, first_object=len(subjects)
         )
         self.roll_rad = math.radians(grid.UPRIGHT_ROLL_DEG) if upright else math.pi
+        self.turns = 1 if upright or photographs else 4
+        """How many quarter turns of a picture are still views to learn."""
         self.rendered = self.photographed = None
         if meshes:
-            views = grid.view_grid(round(16 + 2500 * min(scale, 6) ** 0.7 * min(1, 6 / len(meshes))), upright=upright)
+            views = grid.view_grid(round(16 + 2500 * min(scale, 6) ** 0.5 * min(1, 6 / len(meshes))), upright=upright)
             sprites = draw_meshes(list(meshes.values()), [views] * len(meshes), _SPRITE_PX, seed)
             self.rendered = Bank(sprites, list(meshes), [mesh.colours_bgr is None for mesh in meshes.values()], device)
         if photographs:

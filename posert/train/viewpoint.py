@@ -75,7 +75,7 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
         backbone.load_pretrained()
     placed(objective, run.device)
 
-    on_gpu, crop_px = run.device.type == "cuda", PRESETS[recipe.preset].crop_px
+    on_gpu, crop_px = run.on_gpu, PRESETS[recipe.preset].crop_px
     effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (4 if on_gpu else 30), 1)
     photographs = (
         list_photographs(recipe.backgrounds) if recipe.backgrounds else sorted({each.image for each in samples})

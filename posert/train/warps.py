@@ -27,6 +27,12 @@ def bounds(points: Tensor) -> Tensor:
     return torch.cat([points.amin(1), points.amax(1)], 1)
 
 
+def turned_boxes(boxes_xyxy: Tensor, centre: float) -> Tensor:
+    """Turn boxes a quarter clockwise about the point (centre, centre)."""
+    left, top, right, bottom = boxes_xyxy.unbind(-1)
+    return torch.stack([2 * centre - bottom, left, 2 * centre - top, right], -1)
+
+
 def over(top: Tensor, canvas: Tensor) -> Tensor:
     """Lay a picture whose last channel is its premultiplied alpha over a canvas."""
     return torch.addcmul(top[:, :-1], canvas, 1 - top[:, -1:])
