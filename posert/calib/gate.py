@@ -18,7 +18,7 @@ from posert.runtime.backends import graphs
 from posert.runtime.backends.cpu import CpuRunner
 from posert.runtime.model import Model, Verdict
 
-_HALF_HEADROOM = 30_000  # FP16 ends at 65,504
+_HALF_HEADROOM = 16_000  # FP16 ends at 65,504, and ranges leave out the rarest peaks
 _MOST_IN_FLOAT = 0.5
 _SENSITIVITY_BYTES = 400_000
 
@@ -156,7 +156,7 @@ def _harm(build: Callable[[list[str]], bytes], exact: Network, inputs: list[Arra
 
 def _latency_ms(network: Network, inputs: list[Array]) -> float:
     """Time one sample on this CPU."""
-    times, one = [], [array[:1] for array in inputs]
+    times, one = list[float](), [array[:1] for array in inputs]
     while len(times) < 3 or (len(times) < 30 and sum(times) < 0.3):
         began = time.perf_counter()
         network(*one)

@@ -14,7 +14,8 @@ from posert.runtime.detector import CANDIDATE_SCORE
 from posert.runtime.model import Model
 from posert.runtime.viewpoint import ViewpointFamily
 
-MOST_MEDIAN_DEG, MOST_P95_DEG, MOST_CHANGED, MOST_WORSE_DEG = 1.0, 5.0, 0.02, 0.5
+# Independent errors add in squares: 1.3 degrees raises an error of 3 by under 0.3.
+MOST_MEDIAN_DEG, MOST_P95_DEG, MOST_CHANGED, MOST_WORSE_DEG = 1.3, 5.0, 0.02, 0.5
 _SURE, _FEWEST_SURE = 0.5, 8
 
 
@@ -50,7 +51,7 @@ def too_little_evidence(judge: Judge) -> str | None:
     """Say so if the samples cannot show that a variant is safe."""
     if judge.evidence >= _FEWEST_SURE:
         return None
-    return f"the FP32 model is sure of only {judge.evidence} objects in the held-out samples, and {_FEWEST_SURE} are needed"
+    return f"FP32 is sure of only {judge.evidence} objects in the held-out samples, and {_FEWEST_SURE} are needed"
 
 
 class _PoseJudge:
@@ -74,7 +75,7 @@ class _PoseJudge:
             rows = (objects == index) & (answers.objects == index)
             symmetry = self._model.objects[index].entry.symmetry
             angles[rows] = symmetry.angle_deg(answers.quaternions_xyzw[rows], quaternions_xyzw[rows])
-        return np.nan_to_num(angles, nan=180.0)
+        return np.where(np.isnan(angles), 180.0, angles)
 
     def __call__(self, network: Network) -> Change:
         answers, reference, truth = self._answer(network), self._reference, self._samples

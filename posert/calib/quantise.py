@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -14,31 +15,36 @@ from posert.runtime.backends.graphs import RESHAPING, WEIGHTED, Editor
 
 _WEIGHT_LEVELS = 63  # 7 bits: 255 x 63 x 2 fits the 16-bit sums of processors without VNNI
 _SMALLEST = {"Conv": 1000, "Gemm": 200_000}  # weights; below this a layer is a head, and costs nothing
-_BATCH_BYTES = 100_000
+_BATCH_BYTES = 400_000
 
 
-class _Batches(CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, names: Sequence[str], inputs: Sequence[Array]) -> None:
-        size = max(_BATCH_BYTES // inputs[0][0].nbytes, 2)
-        starts = range(0, len(inputs[0]), size)
-        self._batches = ({n: array[at : at + size] for n, array in zip(names, inputs, strict=True)} for at in starts)
+class _Batch(CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, feeds: dict[str, Array]) -> None:
+        self._feeds = iter([feeds])
 
     def get_next(self) -> dict[str, Array] | None:
-        return next(self._batches, None)
+        return next(self._feeds, None)
 
 
 def activation_ranges(graph: bytes, inputs: Sequence[Array]) -> dict[str, float]:
-    """Return the largest magnitude of each tensor over the inputs."""
-    with tempfile.TemporaryDirectory() as folder:
+    """Return the magnitude that each tensor stays under, but for one value in 100,000."""
+    with tempfile.TemporaryDirectory() as folder, redirect_stdout(None):
         (path := Path(folder) / "graph.onnx").write_bytes(graph)
         calibrator = create_calibrator(
             path,
             [*WEIGHTED, *RESHAPING, "Add", "Relu", "Clip", "MatMul"],
             str(Path(folder) / "measuring.onnx"),
-            CalibrationMethod.MinMax,
+            CalibrationMethod.Percentile,
             providers=["CPUExecutionProvider"],
         )
-        calibrator.collect_data(_Batches([value.name for value in calibrator.model.graph.input], inputs))
+        names, size = (
+            [value.name for value in calibrator.model.graph.input],
+            max(_BATCH_BYTES // inputs[0][0].nbytes, 2),
+        )
+        for start in range(0, len(inputs[0]), size):  # it holds every tensor of a call in memory
+            calibrator.collect_data(
+                _Batch({n: array[start : start + size] for n, array in zip(names, inputs, strict=True)})
+            )
         measured = calibrator.compute_data()
     return {name: float(np.abs(measured[name].range_value).max()) for name in measured}
 

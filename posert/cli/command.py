@@ -74,6 +74,7 @@ runtime_options = options(
     click.option("--backend", type=click.Choice(["auto", "tensorrt", "cuda", "cpu"]), default="auto"),
     click.option("--precision", type=click.Choice(["auto", "fp32", "fp16", "int8"]), default="auto"),
     click.option("--threads", type=click.IntRange(1), help="CPU threads for the networks; by default all, up to 8."),
+    click.option("--looks", type=click.IntRange(1, 2), default=2, help="At each box; 1 is faster and less accurate."),
     click.option("--detector", type=EXISTING, help="A DETR or YOLO ONNX file to find boxes with."),
 )
 where_option = click.option(
@@ -87,7 +88,7 @@ object_options = options(
         "--symmetry", "symmetries", multiple=True, metavar="[LABEL=]SPEC", help="none, z2, z or z+x2; found by default."
     ),
     click.option("--shape-only", is_flag=True, help="Ignore the meshes' colours and textures."),
-    click.option("--upright", is_flag=True, help="Cover only the views of an object that rests with +z up."),
+    click.option("--upright", is_flag=True, help="Leave out the views from below an object that rests with +z up."),
     where_option,
 )
 

@@ -60,6 +60,8 @@ def main(
     Example: pose-eval drill.pose --data val.csv
     """
     if bop_results:
+        if not data.is_dir():
+            raise InputError("--bop-results needs a BOP folder as --data, for its scene, image and object ids.")
         check_output(bop_results, ".csv")
         if bop_results.exists() and not bop_results.read_bytes().startswith(b"scene_id,"):
             raise InputError(f"{bop_results} exists, and holds no BOP results. Choose another name.")
@@ -70,9 +72,8 @@ def main(
     with ExitStack() as stack:
         estimator, unrefined = stack.enter_context(PoseEstimator(model, **runtime)), None
         if estimator.model.settings.family == "descriptor":
-            unrefined = stack.enter_context(
-                PoseEstimator(estimator.model, refine=False, **runtime | {"detector": None})
-            )
+            nearest_only: dict[str, Any] = runtime | {"detector": None, "looks": 1, "refine": False}
+            unrefined = stack.enter_context(PoseEstimator(estimator.model, **nearest_only))
         result = evaluate(estimator, data, where, unrefined=unrefined, use_depth=use_depth)
     if bop_results:
         with replacing(bop_results) as file:

@@ -140,7 +140,8 @@ class _Meter:
         if self._on_terminal:
             if self._ends[-1] - self._status_at > _STATUS_EVERY_S:
                 took_ms, age_ms = self._timings_ms[-1]
-                self._status = f"{self.frames} frames, {self.fps:.0f} fps, {took_ms:.1f} ms, age {age_ms:.0f} ms, {self._source.dropped} dropped"
+                self._status = f"{self.frames} frames, {self._source.dropped} dropped, {self.fps:.0f} fps, "
+                self._status += f"{took_ms:.1f} ms each, {age_ms:.0f} ms old"
                 self._status_at = self._ends[-1]
             sys.stderr.write(self._status)
             sys.stderr.flush()
@@ -148,6 +149,7 @@ class _Meter:
     def summary(self) -> str:
         """Describe the whole run."""
         source, ((p50, age_p50), (p99, age_p99)) = self._source, np.percentile(self._timings_ms, [50, 99], axis=0)
-        text = f"{self.frames} frames, {source.dropped} dropped, {source.skipped} unreadable; p50 {p50:.1f} ms, p99 {p99:.1f} ms"
+        text = f"{self.frames} frames, {source.dropped} dropped, {source.skipped} unreadable; "
+        text += f"p50 {p50:.1f} ms, p99 {p99:.1f} ms"
         live = f"; frame age p50 {age_p50:.1f} ms, p99 {age_p99:.1f} ms; {source.reconnects} reconnects"
         return text + live * source.is_live

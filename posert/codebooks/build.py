@@ -48,7 +48,7 @@ def rendered_crops(
 
     count = round(4 * np.pi / np.radians(spacing_deg) ** 2 * (0.6 if upright else 1))
     views = grid.distinct_views(grid.view_grid(count, upright=upright), symmetry, spacing_deg)
-    for view, rolls in zip(views, grid.roll_grid(len(views), spacing_deg, upright=upright), strict=True):
+    for view, rolls in zip(views, grid.roll_grid(len(views), spacing_deg), strict=True):
         shot = close_up(renderer, view, _DISTANCE_RADII, size_px, 2)
         turns = rotations.to_matrix(grid.rolled(rotations.IDENTITY, rolls))
         outlines = shot.camera.project(

@@ -6,8 +6,7 @@ from posert.arrays import Array
 from posert.geometry import rotations
 from posert.geometry.symmetry import Symmetry
 
-UPRIGHT_ROLL_DEG = 60.0
-_UPRIGHT_LOWEST_DEG = -10.0
+_UPRIGHT_LOWEST_DEG = -12.0
 
 
 def view_grid(count: int, *, upright: bool = False) -> Array:
@@ -18,11 +17,11 @@ def view_grid(count: int, *, upright: bool = False) -> Array:
     return rotations.from_angles(np.stack([index * 180 * (3 - np.sqrt(5)), elevation, index * 0], 1))
 
 
-def roll_grid(views: int, step_deg: float, *, upright: bool = False) -> Array:
+def roll_grid(views: int, step_deg: float) -> Array:
     """Return (views, rolls) angles in radians, staggered so that neighbouring views fill each other's gaps."""
-    span = 2 * UPRIGHT_ROLL_DEG if upright else 360.0
+    count = round(360 / step_deg)
     stagger = (np.arange(views) * np.sqrt(2) % 1)[:, None]
-    rolls: Array = np.radians((np.arange(round(span / step_deg)) + stagger) * step_deg - span / 2)
+    rolls: Array = (np.arange(count) + stagger) * (2 * np.pi / count)
     return rolls
 
 

@@ -39,11 +39,12 @@ def blend_regression(q_xyzw: Array, outer: Array, trust: Array) -> tuple[Array, 
     return rotations.normalise(q_xyzw * (1 - trust) + stepped * (trust / length)), agreement[:, 0]
 
 
-def align(neighbours_xyzw: Array, groups_xyzw: Array, outer: Array) -> Array:
-    """Replace (n, k, 4) neighbours by symmetric equivalents: the first as the network has it, the rest near that."""
-    rows = np.arange(len(groups_xyzw))
-    options = rotations.multiply(neighbours_xyzw[:, :1], groups_xyzw)
-    first = options[rows, ((options @ outer) * options).sum(2).argmax(1)]
+def align(neighbours_xyzw: Array, groups_xyzw: Array, outer: Array | None = None) -> Array:
+    """Replace (n, k, 4) neighbours by their equivalents nearest the first, and that by the one nearest `outer`."""
+    rows, first = np.arange(len(groups_xyzw)), neighbours_xyzw[:, 0]
+    if outer is not None:
+        options = rotations.multiply(neighbours_xyzw[:, :1], groups_xyzw)
+        first = options[rows, ((options @ outer) * options).sum(2).argmax(1)]
     # <n g, first> = <n, first g^-1>
     undone = rotations.multiply(first[:, None], rotations.invert(groups_xyzw))
     best = np.abs(neighbours_xyzw @ undone.transpose(0, 2, 1)).argmax(2)

@@ -44,6 +44,7 @@ class FaissSearch:
     def _build(self, scope: int) -> Any:
         members = range(len(self._codebooks)) if scope < 0 else [scope]
         size = self._codebooks[0].codes.shape[1]
+        index: Any
         if self._resources is not None:
             index = faiss.IndexIDMap(faiss.index_cpu_to_gpu(self._resources, 0, faiss.IndexFlatIP(size)))
             for member in members:

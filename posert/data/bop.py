@@ -36,7 +36,7 @@ def find_scenes(folder: Path) -> list[Path]:
 
 
 def read_bop(folder: Path) -> list[Sample]:
-    """Read every annotation, labelled `obj_000001` and so on, with `visible`, `scene`, `frame` and `id` columns."""
+    """Read every annotation, labelled `obj_000001` and so on, with `visible`, `scene`, `frame` and `obj_id`."""
     try:
         return [sample for scene in find_scenes(folder) for sample in _read_scene(scene)]
     except (KeyError, IndexError, TypeError, AttributeError, ValueError) as error:
@@ -65,7 +65,7 @@ def _read_scene(scene: Path) -> list[Sample]:
                     Camera(k[0], k[4], k[2], k[5]),
                     depth if depth.exists() else None,
                     cameras[frame].get("depth_scale", 1.0) / 1000,
-                    {name: str(value) for name, value in (columns | {"id": pose["obj_id"]}).items()},
+                    {name: str(value) for name, value in (columns | {"obj_id": pose["obj_id"]}).items()},
                 )
             )
     return samples

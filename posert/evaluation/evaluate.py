@@ -58,7 +58,7 @@ def evaluate(
         ("labels_given", estimator, True),
     ]
     outcomes: dict[str, list[metrics.Outcome]] = defaultdict(list)
-    ids = {sample.label: sample.columns.get("id") for sample in samples}
+    ids = {sample.label: sample.columns.get("obj_id") for sample in samples}
     for group in tqdm(by_frame(samples), "Evaluating", leave=False, disable=None):
         rows = [sample for sample in group if sample in selected]
         if not rows and not detection:
@@ -91,14 +91,11 @@ def evaluate(
 
 
 def _bop_rows(frame: Sample, poses: Sequence[Pose], ids: dict[str, str | None], seconds: float) -> str:
-    rows = ""
+    scene, image, rows = frame.columns.get("scene", "0").lstrip("0") or "0", frame.columns.get("frame", "0"), ""
     for pose in poses:
-        if pose.translation_m is not None and ids.get(pose.label or "") and {"scene", "frame"} <= frame.columns.keys():
-            rotation, translation = (
-                " ".join(f"{x:.6f}" for x in a) for a in (pose.rotation.flat, pose.translation_m * 1000)
+        if pose.translation_m is not None and (number := ids.get(pose.label or "")):
+            turn, place = (
+                " ".join(f"{x:.6f}" for x in each) for each in (pose.rotation.flat, pose.translation_m * 1000)
             )
-            place = f"{int(frame.columns['scene']) if frame.columns['scene'].isdigit() else 0},{int(frame.columns['frame'])}"
-            rows += (
-                f"{place},{int(ids[pose.label or ''] or 0)},{pose.score:.4f},{rotation},{translation},{seconds:.5f}\n"
-            )
+            rows += f"{scene},{image},{number},{pose.score:.4f},{turn},{place},{seconds:.5f}\n"
     return rows

@@ -25,14 +25,15 @@ def around(points: Array) -> Array:
 
 
 def suppress(boxes_xyxy: Array, scores: Array, classes: Array, overlap: float = 0.4) -> Array:
-    """Return the indices, best first, of boxes that no better box repeats.
+    """Mark the boxes that no better box repeats.
 
     Different objects may hide one another, so they must overlap far more to count as one.
     """
     order = np.argsort(-scores, kind="stable")
     boxes, classes = boxes_xyxy[order], classes[order]
     repeats = iou(boxes, boxes) > np.where(classes[:, None] == classes, overlap, 0.75)
-    kept: Array = order[repeats.argmax(0) == np.arange(len(order))] if len(order) else order
+    kept = np.zeros(len(order), bool)
+    kept[order] = ~np.triu(repeats, 1).any(0)
     return kept
 
 

@@ -62,7 +62,7 @@ def _fields(document: Any, path: Path) -> dict[str, Any]:
 
 
 def _numbers(entries: dict[str, Any], keys: tuple[str, ...]) -> tuple[float, ...]:
-    value = next((entries[key] for key in keys if key in entries), [])
+    value: Any = next((entries[key] for key in keys if key in entries), [])
     rows = value["data"] if isinstance(value, dict) else value
     if not isinstance(rows, list):
         raise TypeError(f"{keys[0]} is not a list of numbers")

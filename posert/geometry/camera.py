@@ -109,8 +109,8 @@ class Camera:
             pixels: Array = points[..., :2] / points[..., 2:] * focal + centre
             return pixels
         flat = np.ascontiguousarray(points, float).reshape(-1, 1, 3)
-        pixels = self._lens.projectPoints(flat, _NO_MOTION, _NO_MOTION, self.matrix, np.array(self.distortion))[0]
-        return pixels.reshape(*points.shape[:-1], 2)
+        bent: Array = self._lens.projectPoints(flat, _NO_MOTION, _NO_MOTION, self.matrix, np.array(self.distortion))[0]
+        return bent.reshape(*points.shape[:-1], 2)
 
     def unproject(self, pixels: Array) -> Array:
         """(..., 2) pixels to (..., 2) points on the plane z = 1."""
@@ -122,8 +122,8 @@ class Camera:
         # OpenCV's default of five iterations leaves pixels of error in the corners of a wide lens.
         undistort = getattr(self._lens, "undistortPointsIter", self._lens.undistortPoints)
         criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 40, 1e-6)
-        points = undistort(flat, self.matrix, np.array(self.distortion), R=None, P=None, criteria=criteria)
-        return points.reshape(pixels.shape)
+        straight: Array = undistort(flat, self.matrix, np.array(self.distortion), R=None, P=None, criteria=criteria)
+        return straight.reshape(pixels.shape)
 
     def unproject_boxes(self, boxes_xyxy: Array) -> Array:
         """(n, 4) boxes to their left, top, right and bottom on the plane z = 1."""

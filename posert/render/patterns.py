@@ -24,14 +24,15 @@ def clouds(size_px: int, rng: np.random.Generator) -> Array:
         if side <= 32:
             detail = detail + tint * rng.standard_normal((side, side, 3), np.float32)
         noise = cv2.resize(noise, (side, side), interpolation=cv2.INTER_CUBIC) + detail * np.float32(slope**octave)
-    return cv2.resize(noise / noise.std(), (size_px, size_px))
+    resized: Array = cv2.resize(noise / noise.std(), (size_px, size_px))
+    return resized
 
 
 def pattern(size_px: int, rng: np.random.Generator, shapes: int) -> Array:
     """Return a uint8 picture of overlapping shapes, cables, print and grids at all scales."""
     palette = [random_colour(rng) for _ in range(rng.integers(2, 20))]
     palette += [np.full(3, 235.0), np.full(3, 20.0)] * int(rng.integers(0, 7))
-    image = np.full((size_px, size_px, 3), palette[0], np.uint8)
+    image: Array = np.full((size_px, size_px, 3), palette[0], np.uint8)
     for radius in np.sort(size_px * rng.uniform(0.015, 0.06) / rng.uniform(0.02, 1, shapes))[::-1]:
         colour = (palette[rng.integers(len(palette))] * rng.uniform(0.7, 1.15)).clip(0, 255).tolist()
         _draw_shape(image, rng.uniform(0, size_px, 2), min(radius, size_px / 2), colour, rng)

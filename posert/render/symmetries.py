@@ -42,7 +42,7 @@ class _Samples:
 
     def candidate_axes(self) -> Array:
         """Return the principal axes, the mesh's own, and those of and between its largest flat sides."""
-        flats, rest = [], self.normals[::20]
+        flats, rest = list[Array](), self.normals[::20]
         while len(flats) < 8 and len(rest):
             alike = np.abs(rest @ rest.T) > 0.9995
             best = alike.sum(1).argmax()

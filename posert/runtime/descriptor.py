@@ -40,8 +40,8 @@ class DescriptorFamily:
         self._any_added = bool(self._is_added.any())
         self._trust = np.array([[entry.regression_trust] for entry in entries])
         self._score_weights = np.array([entry.score_weights for entry in entries])
-        groups = stack_groups([entry.symmetry for entry in entries])
-        self._groups = groups if groups.shape[1] > 1 else None
+        self._groups = stack_groups([entry.symmetry for entry in entries])
+        self._is_symmetric = np.array([len(entry.symmetry.sampled_xyzw) > 1 for entry in entries])
 
     def __call__(self, crops: Array, objects: Array | None) -> Answers:
         outputs = self._network(crops)
@@ -60,7 +60,7 @@ class DescriptorFamily:
         found, neighbours = owners[:, 0], self._quaternions[entries].astype(float)
         rows, heads = np.arange(len(found)), self._heads[found]
         outer = outputs["rotation"][rows, heads] if "rotation" in outputs else np.zeros((len(found), 4, 4))
-        if self._groups is not None:
+        if self._is_symmetric[found].any():
             neighbours = refine.align(neighbours, self._groups[found], outer)
         blended, share = refine.blend_neighbours(
             neighbours, refine.neighbour_weights(cosines) * (owners == owners[:, :1])

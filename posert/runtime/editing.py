@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
+from msgspec import structs
+
 from posert.codebooks.build import SPACING_DEG, build_codebook
 from posert.codebooks.subject import Subject
 from posert.errors import InputError
@@ -24,7 +26,9 @@ def add_objects(model: Model, subjects: Sequence[Subject], *, upright: bool = Fa
             added.append(
                 Known(entry, build_codebook(lambda batch: network(batch)["descriptor"], crops), *subject.shape())
             )
-    return replace(model, objects=(*model.objects, *added))
+    if any(subject.mesh is None for subject in subjects):  # their codebooks hold no view upside down
+        settings = structs.replace(settings, second_look=None)
+    return replace(model, settings=settings, objects=(*model.objects, *added))
 
 
 def remove_objects(model: Model, labels: Sequence[str]) -> Model:

@@ -19,15 +19,18 @@ from posert.geometry.camera import Camera
 from posert.geometry.crop import Views, crop, face_boxes, with_depth
 from posert.runtime import inputs
 from posert.runtime.answers import Answers
+from posert.runtime.detector import Candidates
+from posert.runtime.looks import SecondLook
 from posert.runtime.model import BUILT_IN, Model
 from posert.runtime.model_file import load_model
 from posert.runtime.parts import Parts, open_parts
 from posert.runtime.placement import Placement
 from posert.runtime.pose import Pose
 
-_UNKNOWN_BELOW = -2.0  # log odds of presence under which a caller's box holds nothing known
+_UNKNOWN_BELOW = -2.0  # log odds of presence under which a box holds nothing known
 _FOLLOWED_ABOVE = 0.0
-_DETECTED_ABOVE = 1.0  # with the detector's own log odds added
+_DETECTED_ABOVE = 1.0
+_DETECTOR_WEIGHT = 4.0  # its focal loss shrinks its log odds
 
 
 class _Shot(NamedTuple):
@@ -42,6 +45,7 @@ class PoseEstimator:
     `model` is a `.pose` file, or None for the built-in one. `backend` is auto, tensorrt, cuda or cpu;
     `precision` is auto, fp32, fp16 or int8; `search` is auto, faiss-cpu, faiss-gpu or graph.
     `threads` limits the CPU backend. `detector` is a DETR or YOLO `.onnx` file to find boxes with.
+    `looks=1` takes about half the time and is less accurate.
     Without `refine`, a descriptor model gives the rotation of the nearest codebook entry as it is.
     """
 
@@ -55,7 +59,10 @@ class PoseEstimator:
         search: str = "auto",
         detector: str | PathLike[str] | None = None,
         refine: bool = True,
+        looks: int = 2,
     ) -> None:
+        if looks not in (1, 2):
+            raise InputError(f"looks must be 1 or 2; got {looks!r}.")
         self.model = model if isinstance(model, Model) else load_model(BUILT_IN if model is None else Path(model))
         self.labels = self.model.labels
         self.bounds_m = {
@@ -63,6 +70,8 @@ class PoseEstimator:
         }
         self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
         self._placement = Placement(self.model.objects)
+        kind = self.model.settings.second_look
+        self._looks, self._second_look = looks, SecondLook(kind, self.model.objects) if kind else None
         self._lock = threading.Lock()
         with ExitStack() as resources:
             parts = open_parts(self.model, backend, precision, threads, search, detector, refine, resources)
@@ -92,7 +101,7 @@ class PoseEstimator:
         objects = inputs.checked_labels(labels, len(boxes), self._indices)
         if not len(boxes):
             return []
-        views, answers = self._look(shot, boxes, objects)
+        views, answers = self._look(shot, boxes, objects, self._looks)
         is_known = answers.presence > _UNKNOWN_BELOW
         return self._poses(
             shot, boxes, views.edges, views, answers, is_known if objects is None else is_known | (objects >= 0)
@@ -111,7 +120,7 @@ class PoseEstimator:
         objects = inputs.checked_labels(labels, len(boxes), self._indices)
         if not len(boxes):
             return []
-        views, answers = self._look(shot, boxes, objects)
+        views, answers = self._look(shot, boxes, objects, 1)
         boxes = _tightened(boxes, views, answers)
         return self._poses(
             shot, boxes, views.camera.unproject_boxes(boxes), views, answers, answers.presence > _FOLLOWED_ABOVE
@@ -119,27 +128,34 @@ class PoseEstimator:
 
     def _detect(self, shot: _Shot) -> list[Pose]:
         with self._lock:
-            parts = self._open_parts()
-            if parts.find is None:
+            find = self._open_parts().find
+            if find is None:
                 raise InputError(
                     "This model has no detector. Pass boxes (boxes_xyxy=, or --boxes CSV), "
                     "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
                 )
-            boxes, objects, scores = parts.find(shot.frame_bgr)
-        if not len(boxes):
+            found = find(shot.frame_bgr)
+        if self.can_follow and self._looks > 1 and len(found.scores):
+            found = self._screen(shot, found)
+        if not len(found.scores):
             return []
-        views, answers = self._look(shot, boxes, objects)
+        boxes, (views, answers) = found.boxes_xyxy, self._look(shot, found.boxes_xyxy, found.objects, self._looks)
         is_real = np.ones(len(boxes), bool)
-        if parts.tightens:
+        if self.can_follow:
             boxes = _tightened(boxes, views, answers)
-            evidence = answers.presence + 2 * np.log(scores / (1.001 - scores))
-            kept = np.flatnonzero(evidence > _DETECTED_ABOVE)
-            is_real[:] = False
-            is_real[kept[box_geometry.suppress(boxes[kept], evidence[kept], objects[kept])]] = True
+            evidence = answers.presence + _log_odds(answers.scores) + _DETECTOR_WEIGHT * _log_odds(found.scores)
+            is_real = box_geometry.suppress(boxes, evidence, found.objects) & (evidence > _DETECTED_ABOVE)
         else:
-            answers = answers._replace(scores=answers.scores * scores)
+            answers = answers._replace(scores=answers.scores * found.scores)
         poses = self._poses(shot, boxes, views.camera.unproject_boxes(boxes), views, answers, is_real)
         return sorted((pose for pose in poses if pose.label is not None), key=lambda pose: -pose.score)
+
+    def _screen(self, shot: _Shot, found: Candidates) -> Candidates:
+        """Let the pose network name each candidate and tighten its box, and drop those that show nothing."""
+        views, answers = self._look(shot, found.boxes_xyxy, None, 1)
+        boxes = _tightened(found.boxes_xyxy, views, answers)
+        kept = answers.presence > _UNKNOWN_BELOW
+        return Candidates(boxes[kept], answers.objects[kept], found.scores[kept])
 
     def _checked(self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None) -> _Shot:
         frame_bgr = inputs.checked_frame(frame_bgr)
@@ -148,14 +164,17 @@ class PoseEstimator:
             raise InputError("This model was trained with --rgbd, so it needs depth_m and a camera.")
         return _Shot(frame_bgr, camera, None if depth_m is None else inputs.checked_depth(depth_m, frame_bgr, camera))
 
-    def _look(self, shot: _Shot, boxes_xyxy: Array, objects: Array | None) -> tuple[Views, Answers]:
+    def _look(self, shot: _Shot, boxes_xyxy: Array, objects: Array | None, looks: int) -> tuple[Views, Answers]:
         """Crop along each box's ray, and run the network."""
         settings, views = self.model.settings, face_boxes(boxes_xyxy, shot.camera)
         crops = crop(shot.frame_bgr, views, settings.crop_px)
         if settings.rgbd and shot.depth_m is not None:
             crops = with_depth(crops, shot.depth_m, views)
         with self._lock:
-            return views, self._open_parts().family(crops, objects)
+            family = self._open_parts().family
+            if looks > 1 and self._second_look:
+                return views, self._second_look(family, crops, objects)
+            return views, family(crops, objects)
 
     def _poses(
         self, shot: _Shot, boxes: Array, edges: Array, views: Views, answers: Answers, is_known: Array
@@ -196,3 +215,8 @@ def _tightened(boxes_xyxy: Array, views: Views, answers: Answers) -> Array:
         return boxes_xyxy
     tight = views.boxes_in_frame(answers.boxes_xyxy)
     return np.where(((tight[:, 2:] - tight[:, :2]).min(1) > 1)[:, None], tight, boxes_xyxy)
+
+
+def _log_odds(chances: Array) -> Array:
+    odds: Array = np.log((chances + 1e-4) / (1.0001 - chances))
+    return odds

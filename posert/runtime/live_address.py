@@ -35,7 +35,7 @@ def cameras_present() -> list[str]:
 
 def has_gstreamer() -> bool:
     """Say whether this OpenCV can open pipelines. The wheels on PyPI cannot."""
-    return bool(cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER))  # type: ignore[arg-type]
+    return bool(cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER))
 
 
 @dataclass(frozen=True)

@@ -33,4 +33,5 @@ class ViewpointFamily:
 def score_features(outputs: Mapping[str, Array]) -> Array:
     """Return (n, 2): 1, and the log odds of the belief that lies near the chosen angles."""
     certainty = outputs["certainty"].reshape(-1, 1) * 0.998 + 0.001
-    return np.log(certainty / (1 - certainty)) * [0, 1] + [1, 0]
+    features: Array = np.log(certainty / (1 - certainty)) * [0, 1] + [1, 0]
+    return features

@@ -28,7 +28,7 @@ class Backgrounds:
         rng = np.random.default_rng(seed)
         photo_share = min(_PHOTO_SHARE, len(photographs) / 50)  # a handful would be learnt by heart
         count = round(tiles_across**2 * photo_share)
-        chosen = [photographs[index] for index in np.resize(rng.permutation(len(photographs)), count)]
+        chosen = [photographs[index] for index in np.resize(rng.permutation(len(photographs)), count).tolist()]
         with ThreadPoolExecutor(4) as pool:
             pictures = list(pool.map(_square, chosen, rng.random((count, 3))))
         jobs = [(_TILE_PX, seed * 100_003 + index) for index in range(tiles_across**2 - count)]

@@ -56,7 +56,8 @@ class Bank:
 
 def draw_meshes(meshes: Sequence[Mesh], views_xyzw: Sequence[Array], size_px: int, seed: int) -> list[Sprites]:
     """Draw each mesh at its views."""
-    jobs, owners = [], []
+    jobs: list[tuple[Mesh, Array, int, int, int]] = []
+    owners = []
     for index, (mesh, views) in enumerate(zip(meshes, views_xyzw, strict=True)):
         supersample = 2 if any(len(texture) > 2 * size_px for texture in mesh.textures_bgr) else 1
         for start in range(0, len(views), _VIEWS_PER_JOB):

@@ -14,7 +14,6 @@ from posert.codebooks.subject import Sources, Subject
 from posert.data.datasets import list_photographs
 from posert.geometry.symmetry import Symmetry, stack_groups
 from posert.runtime.model import Entry, Known, Model, Settings
-from posert.runtime.model_file import load_model
 from posert.runtime.scoring import RIGHT_DEG, calibrate_objects
 from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.crops import Crops
@@ -30,7 +29,7 @@ from posert.train.pictures import as_runtime_network, as_uint8, write_preview
 from posert.train.quaternions import multiply
 from posert.train.scenes import stage_scenes
 from posert.train.stock import Stock
-from posert.train.warm_start import warm_start
+from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
 
@@ -58,7 +57,7 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     run = Run(output, budget, repr(recipe), started_at)
     on_gpu, subjects = run.on_gpu, recipe.sources.read()
     photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
-    start = load_model(recipe.start_from).graphs if recipe.start_from else {}
+    start = Start(recipe.start_from, [subject.label for subject in subjects])
 
     def make_stock(scale: float) -> Stock:
         return Stock(subjects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd)
@@ -76,9 +75,7 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     groups = torch.tensor(stack_groups([*(subject.symmetry for subject in subjects), Symmetry()]), dtype=torch.float32)
     objective = DescriptorObjective(network, groups).to(run.device)
     held_out = stock.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
-    is_warm = bool(start) and warm_start(network, start["pose", "fp32"], held_out.images[::4], ("descriptor", "box"))
-    if start and not is_warm:
-        _log.warning("%s is another kind or width of network, so training starts from scratch", recipe.start_from)
+    warmth = start.apply("pose", network, held_out.images[::4], ("descriptor", "box"))
     parts = 4 if on_gpu else 1
 
     def make(number: int) -> Crops:
@@ -90,7 +87,7 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         "pose",
         objective,
         lambda step, _: echo(step),
-        small_network_optimisers(network, is_warm=is_warm),
+        small_network_optimisers(network, warmth),
         lambda: _regression_score(objective, held_out),
     )
     reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg)
@@ -98,13 +95,19 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     networks: dict[str, torch.nn.Module] = {"pose": network}
     samples = {"pose": as_uint8(held_out.images[:: max(len(held_out.images) // _STORED_CROPS, 1) | 1][:_STORED_CROPS])}
     if detection:
-        run.fit(detection.stage(run, start.get(("detector", "fp32")), recipe.generated_share), 1.0, reserve_s)
+        run.fit(detection.stage(run, start, recipe.generated_share), 1.0, reserve_s)
         networks["detector"], samples["detector"] = detection.network, detection.sample_frames()
     if run.rank == 0:
         classes = detection.classes if detection else {}
         objects, added_weights = _learn_objects(network, subjects, classes, held_out, recipe, spacing_deg)
         settings = Settings(
-            "descriptor", CROP_PX, recipe.rgbd, INPUT_WH if detection else None, added_weights, recipe.about
+            "descriptor",
+            CROP_PX,
+            recipe.rgbd,
+            INPUT_WH if detection else None,
+            added_weights,
+            "turned" if stock.turns == 4 else None,
+            recipe.about,
         )
         save_checkpoint(Checkpoint(Model(settings, objects), networks, samples), output)
     run.close()
@@ -115,7 +118,7 @@ def _preview(stock: Stock, subjects: Sequence[Subject], path: Path) -> None:
     is_ours = (crops.objects >= 0) & (crops.objects < len(subjects))
     sheets = [(crops.images, ((crops.boxes_xyxy + 1) * (CROP_PX / 2) - 999 * ~is_ours[:, None])[:, None])]
     if stock.rendered is not None:
-        scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, stock.roll_rad, 16, 128)
+        scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, 16, 128)
         sheets.append(
             (scenes.images, scenes.boxes_xyxy - 999 * ((scenes.classes < 0) | (scenes.visible < 0.35))[..., None])
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +20,7 @@ from posert.train.optimiser import small_network_optimisers
 from posert.train.pictures import as_uint8
 from posert.train.scenes import Frames, Scenes, stage_scenes
 from posert.train.stock import Stock
-from posert.train.warm_start import warm_start
+from posert.train.warm_start import Start
 
 _SMALLEST_FRAME_PX = 200  # smaller photographs are ready-made crops, with nothing to find
 _TILES_PX = (128, 192, 128, 256, 128)  # small scenes are cheap; large ones hold near objects
@@ -41,10 +42,10 @@ class DetectorTraining:
         self._stock = stock
         self._frames = Frames(framed, self.classes, max(INPUT_WH), device) if framed else None
 
-    def stage(self, run: Run, start_graph: bytes | None, clutter_weight: float) -> Stage:
-        """Return its training stage, starting from an exported detector if one is given."""
+    def stage(self, run: Run, start: Start, clutter_weight: float) -> Stage:
+        """Return its training stage, from the given start."""
         held_out = self._scenes(48, 160, 0, held_out=True)
-        is_warm = bool(start_graph and warm_start(self.network, start_graph, held_out.images, ("shape",)))
+        warmth = start.apply("detector", self.network, held_out.images, ("shape",))
 
         def make(lane: int, number: int) -> Scenes:
             run.reseed(number * len(_TILES_PX) + lane)
@@ -57,7 +58,7 @@ class DetectorTraining:
             "detector",
             DetectorObjective(self.network, clutter_weight),
             lambda step, _: lanes[step % len(lanes)](step // len(lanes)),
-            small_network_optimisers(self.network, is_warm=is_warm),
+            small_network_optimisers(self.network, warmth),
             lambda: self._score(held_out),
         )
 
@@ -71,18 +72,16 @@ class DetectorTraining:
         if self._frames and (bank is None or step % 2):
             return self._frames(count, size_px)
         assert bank is not None
-        return stage_scenes(
-            stock.studio, bank, bank.held_out if held_out else bank.trained, stock.roll_rad, count, size_px
-        )
+        return stage_scenes(stock.studio, bank, bank.held_out if held_out else bank.trained, count, size_px)
 
     def _score(self, scenes: Scenes) -> str:
         found = {name: value.cpu().numpy() for name, value in self.network(scenes.images).items()}
         truth, classes, visible = (part.cpu().numpy() for part in scenes[1:])
-        hits, correct = [], []
+        hits, correct = list[bool](), list[bool]()
         for index in range(len(truth)):
             sure = found["scores"][index] > 0.4
-            overlaps = boxes.iou(found["boxes"][index, sure], truth[index]) >= 0.5
+            overlaps: Any = boxes.iou(found["boxes"][index, sure], truth[index]) >= 0.5
             overlaps &= found["classes"][index, sure, None] == classes[index]
             hits += overlaps.any(0)[(classes[index] >= 0) & (visible[index] >= 0.7)].tolist()
             correct += overlaps.any(1).tolist()
-        return f"recall {np.mean(hits or [0]):.0%}, precision {np.mean(correct or [0]):.0%}"
+        return f"recall {np.mean(hits or [False]):.0%}, precision {np.mean(correct or [False]):.0%}"

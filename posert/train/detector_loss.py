@@ -7,7 +7,7 @@ from torch.nn import functional
 from posert.train.networks.detector import STRIDE_PX, DetectorNet, decode_boxes
 from posert.train.scenes import CLUTTER, Scenes
 
-_FOUND_VISIBLE, _ABSENT_VISIBLE = 0.35, 0.1  # in between, either answer is free
+_FOUND_VISIBLE, _ABSENT_VISIBLE = 0.5, 0.1  # in between, either answer is free
 
 
 class DetectorObjective(nn.Module):
@@ -45,4 +45,4 @@ class DetectorObjective(nn.Module):
         owner = owner[..., None].expand(-1, -1, 4)
         scale = (sizes + sizes.mean(-1, keepdim=True)).repeat(1, 1, 2) / 2
         error = (decode_boxes(shape.flatten(2).mT, cells) - boxes.gather(1, owner)).abs() / scale.gather(1, owner)
-        return (focal.sum() + 2 * (error.sum(-1).log1p() * weight).sum()) / counts.sum().clamp(min=4)
+        return (focal.sum() + 3 * (error.sum(-1).log1p() * weight).sum()) / counts.sum().clamp(min=4)

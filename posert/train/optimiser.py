@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from posert.train.networks.blocks import Block
+from posert.train.warm_start import Warmth
 
-_RATE, _LONG_RUN_RATE, _WARM_RATE = 0.02, 0.012, 0.008
+_RATES = {"scratch": (0.02, 2e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest
+_LONG_RUN_RATE = 0.012  # the many steps of a GPU do better with less
 
 
 class FilterMuon(torch.optim.Optimizer):
@@ -45,9 +47,10 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix.float()
 
 
-def small_network_optimisers(network: nn.Module, *, is_warm: bool) -> list[torch.optim.Optimizer]:
+def small_network_optimisers(network: nn.Module, warmth: Warmth) -> list[torch.optim.Optimizer]:
     """Return Muon for the blocks' filters, and AdamW for the rest. A warm start is turned more gently."""
-    rate = _WARM_RATE if is_warm else _RATE if next(network.parameters()).is_cpu else _LONG_RUN_RATE
+    rate, other_rate = _RATES[warmth]
+    rate = rate if next(network.parameters()).is_cpu else min(rate, _LONG_RUN_RATE)
     filters = [block.conv.weight for block in network.modules() if isinstance(block, Block)]
     rest = [weight for weight in network.parameters() if all(weight is not each for each in filters)]
-    return [FilterMuon(filters, rate), torch.optim.AdamW(rest, 2e-3, betas=(0.9, 0.98), weight_decay=0.01)]
+    return [FilterMuon(filters, rate), torch.optim.AdamW(rest, other_rate, betas=(0.9, 0.98), weight_decay=0.01)]

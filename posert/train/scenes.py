@@ -47,7 +47,7 @@ class Scenes(NamedTuple):
         return self._replace(images=self.images.rot90(-1, (2, 3)), boxes_xyxy=boxes)
 
 
-def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, roll_rad: float, count: int, size_px: int) -> Scenes:
+def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, count: int, size_px: int) -> Scenes:
     """Scatter some of the bank's `rows`, and clutter, near and far.
 
     Each layer has the same place in every scene of the batch, so that pasting it is one slice.
@@ -69,7 +69,7 @@ def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, roll_rad: float, coun
         left, top = (round(place * (size_px - side * 0.4) - side * 0.3) for place in (left, top))
         picked = chance.pick(torch.arange(len(pool), device=rows.device))
         shown = chance.happens(0.4 if layer == 0 else 0.7)
-        turn = warps.turn_matrices(chance.uniform(-roll_rad, roll_rad).flatten())
+        turn = warps.turn_matrices(chance.uniform(0, 2 * math.pi).flatten())
         box = warps.bounds(outlines[picked] @ turn.mT)
         half_side = (box[:, 2:] - box[:, :2]).amax(1, keepdim=True) / 2 * chance.uniform(1.15, 1.5).flatten(1)
         centre = (box[:, :2] + box[:, 2:]) / 2 + chance.uniform(-0.1, 0.1, 2).flatten(1)

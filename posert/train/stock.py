@@ -70,8 +70,7 @@ class Stock:
         self.studio = make_studio(
             CROP_PX, list(meshes.values()), backgrounds, scale, seed, device, rgbd=rgbd, first_object=len(subjects)
         )
-        self.roll_rad = math.radians(grid.UPRIGHT_ROLL_DEG) if upright else math.pi
-        self.turns = 1 if upright or photographs else 4
+        self.turns = 1 if photographs else 4
         """How many quarter turns of a picture are still views to learn."""
         self.rendered = self.photographed = None
         if meshes:
@@ -95,7 +94,7 @@ class Stock:
         chance = Chance(count, bank.pixels.device)
         rows = chance.pick(bank.held_out if held_out else bank.trained)
         nearest = bank.partners[rows, torch.randint(bank.partners.shape[1], (count,), device=chance.device)]
-        limit = _PHOTO_ROLL_RAD if bank.is_photographed else self.roll_rad
+        limit = _PHOTO_ROLL_RAD if bank.is_photographed else math.pi
         roll = chance.uniform(-limit, limit).flatten()
         partner_roll = roll + chance.normal(0.06 if bank.is_photographed else 0.12).flatten()
         missed = chance.happens(_MISSED_SHARE).flatten()

@@ -117,7 +117,7 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
         weights = fit_score(score_features(outputs), error_deg < CLOSE_DEG)
         objects = tuple(Known(Entry(label, head, score_weights=weights)) for head, label in enumerate(labels))
         stored = as_uint8(held_out.images[: _STORED_BYTES // (3 * crop_px**2)])
-        model = Model(Settings("viewpoint", crop_px, about=recipe.about), objects)
+        model = Model(Settings("viewpoint", crop_px, second_look="mirrored", about=recipe.about), objects)
         save_checkpoint(Checkpoint(model, {"pose": network}, {"pose": stored}), output)
     run.close()
 

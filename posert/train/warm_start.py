@@ -1,16 +1,43 @@
 """Starting from the weights of an exported model."""
 
-from typing import Any
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
 
 import onnx
 import torch
 from torch import Tensor, nn
 
+from posert.runtime.model_file import load_model
 from posert.train.networks.blocks import Block
+
+Warmth = Literal["scratch", "transfer", "refine"]
+
+_log = logging.getLogger(__name__)
+
+
+class Start:
+    """A model to take first weights from. If it has the same objects, training refines it, heads and all."""
+
+    def __init__(self, path: Path | None, labels: Sequence[str]) -> None:
+        self._path, self._model = path, load_model(path) if path else None
+        heads = [(known.entry.head, known.entry.label) for known in self._model.objects] if self._model else []
+        self._is_same = heads == list(enumerate(labels))
+
+    def apply(self, name: str, network: nn.Module, images: Tensor, shared_heads: tuple[str, ...]) -> Warmth:
+        """Set a network's weights, given typical inputs and the heads that suit any object."""
+        if self._model is None or name not in self._model.networks:
+            return "scratch"
+        heads = tuple(dict(network.named_children())) if self._is_same else shared_heads
+        if _copy(network, self._model.graphs[name, "fp32"], images, heads):
+            return "refine" if self._is_same else "transfer"
+        _log.warning("%s has another kind or width of %s network, so it starts from scratch", self._path, name)
+        return "scratch"
 
 
 @torch.no_grad()
-def warm_start(network: nn.Module, graph: bytes, images: Tensor, heads: tuple[str, ...]) -> bool:
+def _copy(network: nn.Module, graph: bytes, images: Tensor, heads: tuple[str, ...]) -> bool:
     """Copy a graph's trunk and the named heads into a network of the same shape. Says whether it fitted.
 
     The graph's batch norms are folded away, so each is set to give back the folded result on `images`.
@@ -40,7 +67,7 @@ def warm_start(network: nn.Module, graph: bytes, images: Tensor, heads: tuple[st
 
         hooks.append(block.norm.register_forward_pre_hook(restore))
     for name, parameter in network.named_parameters():
-        if name.split(".")[0] in heads and name in stored:
+        if name.rpartition(".")[0] in heads and name in stored and stored[name].shape == parameter.shape:
             parameter.copy_(stored[name])
     network.eval()(images)
     for hook in hooks:

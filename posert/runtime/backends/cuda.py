@@ -70,7 +70,7 @@ class Device:
         self._owned.callback(self._driver.cuMemFreeHost, host)
         device = int(_checked(self._driver.cuMemAlloc(size)))
         self._owned.callback(self._driver.cuMemFree, device)
-        array = np.ndarray((rows, *like.shape[1:]), like.dtype, (ctypes.c_byte * size).from_address(host))
+        array = np.ndarray((rows, *like.shape[1:]), like.dtype, memoryview((ctypes.c_byte * size).from_address(host)))
         array.fill(0)
         return Buffer(array, host, device)
 

@@ -114,13 +114,10 @@ def fusing_residuals(data: bytes) -> bytes:
     editor = Editor(data)
     for node in editor.nodes:
         for place, name in enumerate(node.input if node.op_type == "Add" else ()):
-            if (
-                editor.kind(name) == "DequantizeLinear"
-                and editor.kind(quantised := editor.source(name)) == "QuantizeLinear"
-            ):
-                if editor.kind(editor.source(quantised)) == "Conv":
-                    node.input[place] = editor.source(quantised)
-                    break
+            unquantised = editor.source(editor.source(name)) if editor.kind(name) == "DequantizeLinear" else ""
+            if editor.kind(unquantised) == "Conv":
+                node.input[place] = unquantised
+                break
     return editor.serialise(editor.nodes)
 
 

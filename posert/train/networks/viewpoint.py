@@ -9,7 +9,7 @@ from posert.train.networks.backbones import Backbone, Dino, ResNet, Vgg
 from posert.train.networks.blocks import Block
 
 BINS = 360
-_WINDOW_DEG, _CLOSE_DEG = 15, 25
+_WINDOW_DEG, _CLOSE_DEG = 25, 25
 
 
 class Preset(NamedTuple):
