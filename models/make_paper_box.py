@@ -61,7 +61,8 @@ def draw_sheet() -> Image.Image:
         x, y = px((low + high) / 2)
         font = ImageFont.load_default(0.8 * short * PX_PER_MM)
         pen.text((x, y), text, ink, font, "mm", stroke_width=round(short * PX_PER_MM / 45))
-    lines = "posert paper box, 80 x 60 x 40 mm\nPrint at 100%. Cut out, fold with the print outside, and glue the grey tabs inside."
+    lines = "posert paper box, 80 x 60 x 40 mm\n"
+    lines += "Print at 100%. Cut out, fold with the print outside, and glue the grey tabs inside."
     pen.text((20 * PX_PER_MM, 16 * PX_PER_MM), lines, "black", ImageFont.load_default(4.2 * PX_PER_MM), spacing=16)
     pen.line(px(np.array([[55, 264], [155, 264]])), "black", 4)
     pen.text((105 * PX_PER_MM, 262 * PX_PER_MM), "100 mm", "black", ImageFont.load_default(4 * PX_PER_MM), "mb")

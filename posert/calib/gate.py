@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import product
 
 import numpy as np
 from msgspec import structs
@@ -12,6 +13,7 @@ from msgspec import structs
 from posert.arrays import Array
 from posert.calib import quantise
 from posert.calib.judges import Change, Judge, judge_for, too_little_evidence
+from posert.calib.rounding import round_layers
 from posert.calib.samples import Samples
 from posert.runtime.answers import Network
 from posert.runtime.backends import graphs
@@ -98,7 +100,12 @@ def _gate_int8(
     if reason := too_little_evidence(judges[0]):
         return Verdict(name, "int8", False, 0, note=reason), b""
     judges = [judge for judge in judges if not too_little_evidence(judge)]
-    layers, build = quantise.layers(graph), partial(quantise.quantise, graph, ranges)
+    layers = quantise.layers(graph)
+    rounded = round_layers(graph, inputs, layers)
+
+    def build(chosen: list[str]) -> bytes:
+        return quantise.quantise(graph, ranges, {layer: rounded[layer] for layer in chosen})
+
     spared, order = 0, layers
     while True:
         candidate, matched = _matched_to_codebook(build(order[spared:]), exact, inputs)
@@ -122,11 +129,11 @@ def _worst_change(int8_graph: bytes, judges: Sequence[Judge]) -> Change:
     """Judge the graph as a CPU runs it, and with the arithmetic that TensorRT would use."""
     on_cpu, as_tensorrt = _on_cpu(int8_graph), CpuRunner(graphs.variant(int8_graph, "tensorrt", "int8"), literal=True)
     changes = []
-    for judge, network in [(judges[0], as_tensorrt), *((judge, on_cpu) for judge in judges)]:
+    for judge, network in product(judges, (on_cpu, as_tensorrt)):
         changes.append(judge(network))
         if changes[-1].faults:
             return changes[-1]
-    return changes[1]
+    return changes[0]
 
 
 def _matched_to_codebook(int8_graph: bytes, exact: Network, inputs: list[Array]) -> tuple[bytes, str]:

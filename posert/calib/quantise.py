@@ -11,9 +11,9 @@ from onnx import helper
 from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, create_calibrator
 
 from posert.arrays import Array
+from posert.calib.rounding import Rounded
 from posert.runtime.backends.graphs import RESHAPING, WEIGHTED, Editor
 
-_WEIGHT_LEVELS = 63  # 7 bits: 255 x 63 x 2 fits the 16-bit sums of processors without VNNI
 _SMALLEST = {"Conv": 1000, "Gemm": 200_000}  # weights; below this a layer is a head, and costs nothing
 _BATCH_BYTES = 400_000
 
@@ -62,7 +62,7 @@ def _is_quantisable(node: onnx.NodeProto, editor: Editor) -> bool:
     return by_rows and bool(np.prod(editor.constants[node.input[1]].dims) >= _SMALLEST[node.op_type])
 
 
-def quantise(graph: bytes, ranges: Mapping[str, float], chosen: Collection[str]) -> bytes:
+def quantise(graph: bytes, ranges: Mapping[str, float], chosen: Mapping[str, Rounded]) -> bytes:
     """Put the chosen layers in INT8, with the additions and reshapes between them."""
     editor = Editor(graph)
     spans = _tensors_to_quantise(editor, ranges, chosen)
@@ -74,12 +74,11 @@ def quantise(graph: bytes, ranges: Mapping[str, float], chosen: Collection[str])
             if name in spans and not (stays_float and editor.kind(name) not in ("Relu", *RESHAPING)):
                 node.input[place] = f"{name}.dq"
         if node.output[0] in chosen:
-            name, weights = node.input[1], editor.array(node.input[1])
-            scales = np.maximum(np.abs(weights).reshape(len(weights), -1).max(1), 1e-8) / np.float32(_WEIGHT_LEVELS)
+            name, (weights, steps) = node.input[1], chosen[node.output[0]]
             stored = [
-                editor.constant(f"{name}.int8", _rounded((weights.T / scales).T)),
-                editor.constant(f"{name}.scales", scales),
-                editor.constant(f"{name}.zeros", np.zeros(len(scales), np.int8)),
+                editor.constant(f"{name}.int8", weights),
+                editor.constant(f"{name}.scales", steps),
+                editor.constant(f"{name}.zeros", np.zeros(len(steps), np.int8)),
             ]
             node.input[1] = f"{node.output[0]}.weights"
             nodes.append(helper.make_node("DequantizeLinear", stored, [node.input[1]], axis=0))
@@ -89,17 +88,6 @@ def quantise(graph: bytes, ranges: Mapping[str, float], chosen: Collection[str])
             nodes.append(helper.make_node("QuantizeLinear", [name, scale, zero], [f"{name}.q"]))
             nodes.append(helper.make_node("DequantizeLinear", [f"{name}.q", scale, zero], [f"{name}.dq"]))
     return editor.serialise(nodes)
-
-
-def _rounded(weights: Array) -> Array:
-    """Round so that each kernel keeps its sum. Neighbouring inputs are alike, so errors that cancel do no harm."""
-    kernels = weights.reshape(-1, int(np.prod(weights.shape[2:])))
-    rounded = np.rint(kernels)
-    if kernels.shape[1] > 1:
-        excess = np.rint((rounded - kernels).sum(1, keepdims=True))
-        place = (np.sign(excess) * (kernels - rounded)).argsort(1).argsort(1)  # 0: the cheapest to round the other way
-        rounded = (rounded - np.sign(excess) * (place < np.abs(excess))).clip(-_WEIGHT_LEVELS, _WEIGHT_LEVELS)
-    return rounded.astype(np.int8).reshape(weights.shape)
 
 
 def _tensors_to_quantise(editor: Editor, ranges: Mapping[str, float], chosen: Collection[str]) -> dict[str, float]:

@@ -84,7 +84,7 @@ def remove(model: Path, labels: list[str], output: Path | None) -> None:
 
 def _edit(path: Path, output: Path | None, change: Callable[[Model], Model]) -> None:
     """Apply a change under a lock, so that two edits at once both take effect."""
-    from posert.runtime.backends.cache import Slot
+    from posert.runtime.cache import Slot
     from posert.runtime.model_file import load_model, save_model
 
     output = output or path

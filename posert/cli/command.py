@@ -47,7 +47,8 @@ def guarded(function: Function) -> Function:
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
         # Our matrices are tiny, and idle BLAS workers would spin on the cores that the network needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        for ending in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(ending, signal.default_int_handler)
         try:
             function(*arguments, **named)
             sys.stdout.flush()

@@ -11,7 +11,7 @@ from posert.geometry.symmetry import Symmetry
 from posert.render.mesh import Mesh
 
 _SHAPE_TOLERANCE = 0.03  # of the radius: about a pixel in a crop
-_COLOUR_TOLERANCE = 0.2
+_COLOUR_TOLERANCES = ((0.2, 0.08), (0.55, 0.01))  # a difference, and its allowed share: scans have baked highlights
 _SPIN_PROBES_DEG = (17.0, 41.0, 103.0, 163.0)
 
 
@@ -25,7 +25,7 @@ class _Samples:
         self.tree = KDTree(self.points)
 
     def survive(self, turn_xyzw: Array) -> bool:
-        """Say whether all but half a percent of the surface lands on itself, and all but 3% on its own colour."""
+        """Say whether all but half a percent of the surface lands on itself, and nearly all on its own colour."""
         for stride in (400, 13):  # a quick look first: most turns fail at once
             turned = self.points[::stride] @ rotations.to_matrix(turn_xyzw).T
             distances, nearest = self.tree.query(turned, 4, distance_upper_bound=3 * _SHAPE_TOLERANCE)
@@ -34,9 +34,10 @@ class _Samples:
             nearest = nearest.clip(max=len(self.points) - 1)
             off_plane = np.abs(((turned[:, None] - self.points[nearest]) * self.normals[nearest]).sum(-1)).min(1)
             misplaced = np.maximum(off_plane, distances[:, 0] / 1.5) > _SHAPE_TOLERANCE
-            recoloured = np.abs(self.colours[::stride, None] - self.colours[nearest]).max(-1).min(1) > _COLOUR_TOLERANCE
+            recoloured = np.abs(self.colours[::stride, None] - self.colours[nearest]).max(-1).min(1)
             slack = 0.05 * (stride > 100)
-            if misplaced.mean() > 0.005 + slack or recoloured.mean() > 0.03 + slack:
+            is_recoloured = any((recoloured > step).mean() > share + slack for step, share in _COLOUR_TOLERANCES)
+            if misplaced.mean() > 0.005 + slack or is_recoloured:
                 return False
         return True
 

@@ -3,24 +3,23 @@
 import re
 from collections import deque
 from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from geometry_msgs import msg as geometry
 from rclpy.node import Node
 from rclpy.qos import QoSProfile, ReliabilityPolicy
 from sensor_msgs.msg import CameraInfo, Image
-from tf2_msgs.msg import TFMessage
 
 from posert.errors import PoseError
 from posert.ros.messages import to_bgr, to_camera, to_depth_m
 from posert.runtime.estimator import PoseEstimator
 from posert.runtime.tracking import Track, Tracker
 
-try:
-    from vision_msgs import msg as vision
-except ImportError:
-    vision = None
-
+tf2: Any
+vision: Any
+tf2, vision = (find_spec(name) and import_module(f"{name}.msg") for name in ("tf2_msgs", "vision_msgs"))
 _NEWEST_ONLY = QoSProfile(depth=1, reliability=ReliabilityPolicy.BEST_EFFORT)
 _DEPTH_WITHIN_S = 0.05
 
@@ -40,9 +39,12 @@ class PoseNode(Node):  # type: ignore[misc]
         self.create_subscription(CameraInfo, "camera_info", lambda info: setattr(self, "_info", info), _NEWEST_ONLY)
         self.create_subscription(Image, "depth", lambda depth: self._depths.append(depth), _NEWEST_ONLY)
         self.create_subscription(Image, "image", self._on_image, _NEWEST_ONLY)
-        self._transforms = self.create_publisher(TFMessage, "/tf", 100)
+        self._transforms = tf2 and self.create_publisher(tf2.TFMessage, "/tf", 100)
         self._poses = self.create_publisher(geometry.PoseArray, "poses", 10)
         self._detections = vision and self.create_publisher(vision.Detection3DArray, "detections", 10)
+
+        if not tf2:
+            self.get_logger().warning("tf2_msgs is not installed, so /tf is not published")
 
     def _on_image(self, image: Any) -> None:
         if self._info is None:
@@ -67,8 +69,8 @@ class PoseNode(Node):  # type: ignore[misc]
             child = re.sub(r"\W", "_", f"{track.pose.label}_{track.id}")
             transforms.append(geometry.TransformStamped(header=header, child_frame_id=child, transform=moved))
         self._poses.publish(geometry.PoseArray(header=header, poses=poses))
-        if transforms:
-            self._transforms.publish(TFMessage(transforms=transforms))
+        if self._transforms and transforms:
+            self._transforms.publish(tf2.TFMessage(transforms=transforms))
         if self._detections:
             detections = [self._detection(header, track, pose) for track, pose in zip(tracks, poses, strict=True)]
             self._detections.publish(vision.Detection3DArray(header=header, detections=detections))

@@ -16,7 +16,7 @@ from posert.codebooks.codebook import Codebook
 from posert.errors import ModelError
 from posert.files import replacing
 from posert.limits import MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
-from posert.runtime.graph_check import check_graphs
+from posert.runtime.cache import Slot
 from posert.runtime.model import Entry, Known, Model, Settings
 
 FORMAT = 1
@@ -86,8 +86,10 @@ def load_model(path: Path) -> Model:
             if archive.getinfo(_MANIFEST).file_size > MAX_MANIFEST_BYTES:
                 raise ModelError(f"its manifest is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
             # Reading by the declared size stops a member that lies about it.
-            model = unpack({info.filename: archive.open(info).read(info.file_size) for info in archive.infolist()})
-        check_graphs(model)
+            files = {info.filename: archive.open(info).read(info.file_size) for info in archive.infolist()}
+        model = unpack(files)
+        # The manifest holds every checksum, so it identifies the file. Importing onnx takes most of a second.
+        Slot(files[_MANIFEST]).remembered("checked", lambda: _check_graphs(model))
     except ModelError as error:
         raise ModelError(f"Cannot use {path}: {error}.") from error
     except OSError as error:
@@ -105,6 +107,13 @@ def load_model(path: Path) -> Model:
             f"{path} is damaged, cut short or not a .pose file ({error}). Copy or export it again."
         ) from error
     return model
+
+
+def _check_graphs(model: Model) -> bytes:
+    from posert.runtime.graph_check import check_graphs
+
+    check_graphs(model)
+    return b""
 
 
 def check_unpacked_size(archive: zipfile.ZipFile) -> None:

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from posert.errors import BackendError
-from posert.runtime.backends import graphs
 from posert.runtime.backends.cpu import CpuRunner
 from posert.runtime.backends.runner import Job, Runner
+from posert.runtime.cache import Slot
 
 BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
 PRECISIONS = ("auto", "fp32", "fp16", "int8")
@@ -60,7 +60,7 @@ def choose(job: Job, backend: str, precision: str) -> Chosen:
             _log.warning("%s. Falling back to %s %s.", failure.rstrip("."), name, kind)
         try:
             if name == "cpu":
-                return Chosen(CpuRunner(graphs.variant(job.graphs[kind], name, kind), job.threads), name, kind)
+                return Chosen(CpuRunner(_for_cpu(job.graphs[kind], kind), job.threads), name, kind)
             from posert.runtime.backends.gpu_start import start_on_gpu
 
             runner = start_on_gpu(job, name, kind, describe(name), retry="auto" not in (backend, precision))
@@ -68,3 +68,12 @@ def choose(job: Job, backend: str, precision: str) -> Chosen:
         except BackendError as error:
             failure = f"The {job.name} network failed on {name} {kind}: {error}"
     raise BackendError(failure)
+
+
+def _for_cpu(graph: bytes, precision: str) -> bytes:
+    def derive() -> bytes:
+        from posert.runtime.backends.graphs import variant
+
+        return variant(graph, "cpu", precision)
+
+    return graph if precision == "fp32" else Slot(graph, "cpu", precision).remembered("onnx", derive)

@@ -42,7 +42,8 @@ class Device:
             _checked(driver.cuInit(0))
             device = _checked(driver.cuDeviceGet(0))
         except Exception as error:  # with no driver library, the loader raises its own types
-            raise BackendError(f"There is no usable NVIDIA GPU or driver ({str(error).splitlines()[0]}).") from error
+            detail = f" ({error})" if isinstance(error, BackendError) else ""
+            raise BackendError(f"There is no usable NVIDIA GPU or driver{detail}.") from error
         self._driver, self._owned = driver, ExitStack()
         attribute = driver.CUdevice_attribute
         major = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))

@@ -6,23 +6,22 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from posert import __version__
 from posert.arrays import Array
 from posert.errors import BackendError
 from posert.runtime.backends import cuda, graphs, tensorrt
-from posert.runtime.backends.cache import Slot
 from posert.runtime.backends.cpu import CpuRunner
 from posert.runtime.backends.gpu import Engine, GpuRunner
 from posert.runtime.backends.onnx_cuda import OnnxCudaEngine
 from posert.runtime.backends.probe import check_answers
 from posert.runtime.backends.runner import Job, Runner
+from posert.runtime.cache import Slot
 
 _log = logging.getLogger(__name__)
 
 
 def start_on_gpu(job: Job, backend: str, precision: str, platform: str, *, retry: bool) -> Runner:
     """Start a network, or raise. Without `retry`, a remembered failure is raised at once."""
-    slot = Slot(job.graphs[precision], precision, platform, tuple(job.batches), __version__)
+    slot = Slot(job.graphs[precision], precision, platform, tuple(job.batches))
     with slot.locked():
         if not retry and (verdict := slot.read("failed")):
             raise BackendError(f"{verdict.decode()} (remembered; name the backend and the precision to try again)")
@@ -68,7 +67,7 @@ def _start_tensorrt(
             plan = None
     _log.warning("Building the %s %s engine. This can take minutes, and happens once.", job.name, precision)
     runner = checked(load)
-    slot.write("engine", plan)
+    slot.write("engine", plan, logging.WARNING)
     return runner
 
 

@@ -6,8 +6,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from tqdm import tqdm
-
 from posert.errors import BackendError
 from posert.runtime.backends.cuda import Buffer, Device
 
@@ -58,6 +56,8 @@ def _progress(trt: Any, bar: Any) -> Any:
 
 def build_plan(trt: Any, graph: bytes, batches: Sequence[int], configure: Callable[[Any], None] | None = None) -> bytes:
     """Build a serialised engine, with one optimisation profile per batch size."""
+    from tqdm import tqdm
+
     builder = trt.Builder(_logger(trt))
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, _logger(trt))

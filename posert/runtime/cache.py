@@ -1,15 +1,15 @@
-"""Engines and failure verdicts on disk. A cache that cannot be used only costs time."""
+"""Engines, derived graphs and verdicts on disk. A cache that cannot be used only costs time."""
 
 import hashlib
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
+from posert import __version__
 from posert.errors import InputError
 from posert.files import replacing
 
@@ -24,17 +24,20 @@ def cache_folder() -> Path:
 
 
 class Slot:
-    """What is cached for one graph, at one precision, under one library version, on one GPU."""
+    """What is cached for some data in some context, such as a graph at one precision on one GPU."""
 
-    def __init__(self, graph: bytes, *context: object) -> None:
-        self._stem = cache_folder() / hashlib.sha256(repr(context).encode() + graph).hexdigest()[:32]
+    def __init__(self, data: bytes, *context: object) -> None:
+        self._stem = cache_folder() / hashlib.sha256(repr((__version__, context)).encode() + data).hexdigest()[:32]
+        with suppress(OSError):
+            self._stem.parent.mkdir(parents=True, exist_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Hold the slot, so that of two processes starting together, one builds and the other waits."""
+        from filelock import FileLock
+
         with ExitStack() as held:
             with suppress(OSError):
-                self._stem.parent.mkdir(parents=True, exist_ok=True)
                 held.enter_context(FileLock(self._stem.with_suffix(".lock")))
             yield
 
@@ -46,8 +49,15 @@ class Slot:
                 return stored[_DIGEST_BYTES:]
         return None
 
-    def write(self, kind: str, data: bytes | None) -> None:
-        """Store an entry, or with None remove it."""
+    def remembered(self, kind: str, make: Callable[[], bytes]) -> bytes:
+        """Return an entry, making it first if need be."""
+        data = self.read(kind)
+        if data is None:
+            self.write(kind, data := make())
+        return data
+
+    def write(self, kind: str, data: bytes | None, level: int = logging.DEBUG) -> None:
+        """Store an entry, or with None remove it. A failure is logged at `level`."""
         path = self._stem.with_suffix(f".{kind}")
         if data is None:
             with suppress(OSError):
@@ -57,4 +67,4 @@ class Slot:
             with replacing(path) as file:
                 file.write(hashlib.sha256(data).digest() + data)
         except InputError as error:
-            _log.warning("%s The next start will build again; set POSERT_CACHE to a writable folder.", error)
+            _log.log(level, "%s The next start will build again; set POSERT_CACHE to a writable folder.", error)
