@@ -1,0 +1,253 @@
+"""Stand-ins for the CUDA driver and for TensorRT, so that the whole GPU loop runs without a GPU.
+
+Work is queued and only happens on a wait, as on a real stream. Every TensorRT call is checked against the
+signatures of real bindings, and against the documented order of calls.
+"""
+
+import ctypes
+import re
+import threading
+from types import ModuleType
+
+import numpy as np
+from cuda.bindings import driver as real_driver
+
+from posert.runtime.backends.cpu import CpuRunner
+
+_TYPES = {"bytes": ("Buffer", "buffer"), "tuple": ("tuple", "Dims"), "int": ("int", "SupportsInt"), "str": ("str",)}
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.depth, self.queue, self.captured = 0, [], None
+
+
+class Driver:
+    def __init__(self):
+        self.memory, self.launches, self.allocations = {}, 0, 0
+        self.retained, self.thread = 0, _Thread()
+
+    def __getattr__(self, name):
+        real = getattr(real_driver, name)  # fails for a name that CUDA lacks
+        if not name.startswith("cu"):
+            return real
+
+        def call(*arguments):
+            outside_context = name.startswith(("cuInit", "cuDevice", "cuDriver", "cuCtx"))
+            assert outside_context or self.thread.depth, f"{name} needs a current context"
+            result = getattr(type(self), "_" + name[2:], lambda *_: 1)(self, *arguments)
+            return (0, *result) if isinstance(result, tuple) else (0, result)
+
+        return call
+
+    def submit(self, work):
+        (self.thread.queue if self.thread.captured is None else self.thread.captured).append(work)
+
+    def _DeviceGetName(self, *_):
+        return b"Stand-in\0 "
+
+    def _DevicePrimaryCtxRetain(self, _):
+        self.retained += 1
+
+    def _DevicePrimaryCtxRelease(self, _):
+        self.retained -= 1
+
+    def _CtxPushCurrent(self, _):
+        self.thread.depth = self.thread.depth + 1
+
+    def _CtxPopCurrent(self):
+        self.thread.depth -= 1
+
+    def _MemAlloc(self, size, *_):
+        block, self.allocations = np.full(size, 0x7F, np.uint8), self.allocations + 1
+        self.memory[block.ctypes.data] = block
+        return block.ctypes.data
+
+    def _MemFree(self, address):
+        del self.memory[address]
+
+    def _MemcpyHtoDAsync(self, to, source, size, _):
+        assert size <= min(len(self.memory[to]), len(self.memory[source]))
+        self.submit(lambda: ctypes.memmove(to, source, size))
+
+    _MemHostAlloc, _MemFreeHost, _MemcpyDtoHAsync = _MemAlloc, _MemFree, _MemcpyHtoDAsync
+
+    def _StreamSynchronize(self, _):
+        assert self.thread.captured is None
+        while self.thread.queue:
+            self.thread.queue.pop(0)()
+
+    def _StreamBeginCapture(self, *_):
+        self.thread.captured = []
+
+    def _StreamEndCapture(self, _):
+        graph, self.thread.captured = self.thread.captured, None
+        return graph
+
+    def _GraphGetNodes(self, graph, count=0):
+        return graph[:count], len(graph)
+
+    def _GraphInstantiate(self, graph, _):
+        return graph
+
+    def _GraphLaunch(self, graph, _):
+        self.thread.queue, self.launches = self.thread.queue + graph, self.launches + 1
+
+
+def tensorrt(signatures, driver, faults):
+    """`signatures` maps `Class.member` to the real docstring. `faults` may hold `build`, `answers` and `load`."""
+    builds = []
+
+    def held_to(real_name):
+        def checked(name, method):
+            overloads = re.findall(rf"{name}\((self: .*?)\) ->", signatures[f"{real_name}.{name}"])
+
+            def fits(overload, arguments):
+                wanted = re.split(r", (?=\w+: )", overload)[1:]
+                kinds = [_TYPES.get(type(argument).__name__, ("",)) for argument in arguments]
+                typed = all(any(kind in each for kind in names) for each, names in zip(wanted, kinds, strict=False))
+                return typed and sum(" = " not in each for each in wanted) <= len(arguments) <= len(wanted)
+
+            def call(self, *arguments):
+                assert any(fits(overload, arguments) for overload in overloads), (real_name, name, overloads)
+                return method(self, *arguments)
+
+            return call
+
+        def decorate(kind):
+            for name, member in list(vars(kind).items()):
+                if name == "__init__" or not name.startswith("_"):
+                    assert f"{real_name}.{name}" in signatures, f"{real_name} has no {name}"
+                    if callable(member) and real_name != "IProgressMonitor":
+                        setattr(kind, name, checked(name, member))
+            return kind
+
+        return decorate
+
+    @held_to("Logger")
+    class Logger:
+        ERROR = object()
+
+        def __init__(self, severity): ...
+
+    @held_to("IProgressMonitor")
+    class IProgressMonitor:
+        def phase_start(self): ...
+        def step_complete(self): ...
+        def phase_finish(self): ...
+
+    @held_to("NetworkDefinitionCreationFlag")
+    class NetworkDefinitionCreationFlag:
+        STRONGLY_TYPED = 5  # it differs between versions
+
+    @held_to("ITensor")
+    class Tensor:
+        name = shape = None
+
+    @held_to("INetworkDefinition")
+    class Network:
+        num_inputs = 0
+
+        def get_input(self, index):
+            tensor, value = Tensor(), self._session.get_inputs()[index]
+            tensor.name, tensor.shape = value.name, (-1, *value.shape[1:])
+            return tensor
+
+    @held_to("OnnxParser")
+    class OnnxParser:
+        num_errors = 0
+
+        def __init__(self, network, logger):
+            self._network = network
+
+        def parse(self, graph):
+            self._network._graph, self._network._session = graph, CpuRunner(graph)._session
+            self._network.num_inputs = len(self._network._session.get_inputs())
+            return True
+
+        def get_error(self, index): ...
+
+    @held_to("IOptimizationProfile")
+    class Profile:
+        def set_shape(self, name, least, usual, most):
+            self._batch = usual[0]
+
+    @held_to("IBuilderConfig")
+    class Config:
+        progress_monitor, _batches = None, b""
+
+        def add_optimization_profile(self, profile):
+            self._batches += bytes([profile._batch])
+
+    @held_to("Builder")
+    class Builder:
+        def __init__(self, logger): ...
+
+        def create_network(self, flags):
+            assert flags == 1 << 5
+            return Network()
+
+        def create_builder_config(self):
+            return Config()
+
+        def create_optimization_profile(self):
+            return Profile()
+
+        def build_serialized_network(self, network, config):
+            builds.append(network._graph)
+            config.progress_monitor.phase_start("Building", None, 1)
+            assert config.progress_monitor.step_complete("Building", 0)
+            config.progress_monitor.phase_finish("Building")
+            is_int8 = b"QuantizeLinear" in network._graph
+            return None if "build" in faults and is_int8 else config._batches.ljust(16, b"\0") + network._graph
+
+    @held_to("IExecutionContext")
+    class Context:
+        def set_optimization_profile_async(self, index, stream):
+            self._batch, self._shapes, self._addresses, self._has_run = self._batches[index], {}, {}, False
+            return True
+
+        def set_input_shape(self, name, shape):
+            self._shapes[name] = shape
+            return shape[0] == self._batch
+
+        def set_tensor_address(self, name, address):
+            self._addresses[name] = driver.memory[address]
+            return True
+
+        def execute_async_v3(self, stream):
+            assert stream, "the default stream cannot be captured"
+            assert driver.thread.captured is None or self._has_run, "it must run once before capture"
+            self._has_run = True
+            driver.submit(self._run)
+            return set(self._addresses) == {*self._runner.inputs, *self._runner.outputs}
+
+        def _run(self):
+            types = {"images": np.uint8, "descriptors": np.float32}
+            inputs = [np.ndarray(s, types.get(n, np.int32), self._addresses[n]) for n, s in self._shapes.items()]
+            for name, result in self._runner(*inputs).items():
+                np.ndarray(result.shape, result.dtype, self._addresses[name])[:] = result * ("answers" not in faults)
+
+    @held_to("ICudaEngine")
+    class Engine:
+        def create_execution_context(self):
+            context = Context()
+            context._runner, context._batches = self._runner, self._batches
+            return context
+
+    @held_to("Runtime")
+    class Runtime:
+        def __init__(self, logger): ...
+
+        def deserialize_cuda_engine(self, plan):
+            if "load" in faults:
+                faults.remove("load")
+                return None
+            engine = Engine()
+            engine._batches, engine._runner = plan[:16], CpuRunner(plan[16:], 1, literal=True)
+            return engine
+
+    public = Logger, IProgressMonitor, NetworkDefinitionCreationFlag, OnnxParser, Builder, Runtime
+    module = ModuleType("tensorrt")
+    vars(module).update({kind.__name__: kind for kind in public}, __version__="10.3.0", builds=builds)
+    return module
