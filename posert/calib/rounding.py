@@ -51,7 +51,7 @@ def _activations(editor: Editor, names: set[str], inputs: Sequence[Array]) -> di
 def _patches(features: Array, kernel: tuple[int, ...]) -> Array:
     """Return (k, channels x height x width) random windows of (n, channels, h, w) features."""
     padded = np.pad(features, ((0, 0), (0, 0), *((side % 2 * (side // 2),) * 2 for side in kernel)))
-    windows = sliding_window_view(padded, kernel, (2, 3))  # type: ignore[call-overload]
+    windows = sliding_window_view(padded, kernel, (2, 3))
     image, y, x = np.random.default_rng(0).integers(0, [len(windows), *windows.shape[2:4]], (_PATCHES, 3)).T
     picked: Array = windows[image, :, y, x].reshape(_PATCHES, -1)
     return picked

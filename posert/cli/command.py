@@ -47,6 +47,7 @@ def guarded(function: Function) -> Function:
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
         # Our matrices are tiny, and idle BLAS workers would spin on the cores that the network needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
         for ending in (signal.SIGINT, signal.SIGTERM):
             signal.signal(ending, signal.default_int_handler)
         try:

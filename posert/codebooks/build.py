@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,8 +18,6 @@ from posert.geometry.symmetry import Symmetry
 if TYPE_CHECKING:
     from posert.render.raycast import Renderer
 
-Encoder = Callable[[Array], Array]
-"""Takes (n, size, size, channels) uint8 crops to (n, d) descriptors."""
 PosedCrops = tuple[Array, Array]
 """Crops, and their rotations relative to the viewing ray."""
 
@@ -27,9 +25,9 @@ SPACING_DEG = 12.0
 _DISTANCE_RADII = 9.0
 
 
-def build_codebook(encode: Encoder, batches: Iterator[PosedCrops]) -> Codebook:
+def build_codebook(network: Callable[[Array], Mapping[str, Array]], batches: Iterator[PosedCrops]) -> Codebook:
     """Encode posed crops."""
-    descriptors, quaternions = zip(*((encode(crops), turns) for crops, turns in batches), strict=True)
+    descriptors, quaternions = zip(*((network(crops)["descriptor"], turns) for crops, turns in batches), strict=True)
     return Codebook.of(np.concatenate(descriptors), np.concatenate(quaternions))
 
 

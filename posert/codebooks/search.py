@@ -57,7 +57,8 @@ class FaissSearch:
         index.nprobe = _PROBES
         for member, first_cell in zip(members, np.cumsum([0, *map(len, centroids)]), strict=False):
             codebook = self._codebooks[member]
-            arrays = codebook.descriptors(), np.arange(*self._starts[member : member + 2]), codebook.cells + first_cell
+            entries = np.arange(*self._starts[member : member + 2], dtype=np.int64)
+            arrays = codebook.descriptors(), entries, codebook.cells.astype(np.int64) + first_cell
             index.add_core(len(codebook), *map(faiss.swig_ptr, arrays))
         return index
 

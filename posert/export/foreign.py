@@ -1,7 +1,7 @@
 """Bringing a network that was trained with other code."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +19,7 @@ from posert.render.patterns import pattern
 from posert.runtime.backends.cpu import CpuRunner
 from posert.runtime.graph_check import read_graph
 from posert.runtime.model import SCORE_FEATURES, Entry, Known, Model, Settings
-from posert.runtime.scoring import calibrate_objects
+from posert.runtime.scoring import calibrate
 
 _OFF_GRID_DEG = 47.0
 _MOST_SAMPLES = 400
@@ -83,7 +83,7 @@ def _descriptor(graph: bytes, size_px: int, sources: Sources, upright: bool) -> 
     network, subjects, objects = CpuRunner(graph), sources.read(), []
     for subject in subjects:
         crops = subject.posed_crops(size_px, upright=upright, rgbd=False, spacing_deg=SPACING_DEG)
-        codebook = build_codebook(lambda batch: network(batch)["descriptor"], crops)
+        codebook = build_codebook(network, crops)
         entry = Entry(subject.label, 0 if "rotation" in network.outputs else None, symmetry=subject.symmetry)
         objects.append(Known(entry, codebook, *subject.shape()))
     rng = np.random.default_rng(0)
@@ -93,10 +93,9 @@ def _descriptor(graph: bytes, size_px: int, sources: Sources, upright: bool) -> 
     images, turns = (np.concatenate([test[part] for test in tests]) for part in (0, 1))
     truth = np.concatenate([np.full(len(crops), index) for crops, _, index in tests])
     counts = [len(subject.photographs) for subject in subjects]
-    known, added_weights = calibrate_objects(objects, counts, network(images), truth, turns)
-    model = Model(Settings("descriptor", size_px, added_score_weights=added_weights), known)
+    model = Model(Settings("descriptor", size_px), tuple(objects), {("pose", "fp32"): graph})
     samples = Samples(images[:: len(images) // _MOST_SAMPLES + 1])
-    return replace(model, graphs={("pose", "fp32"): graph}), {"pose": samples}
+    return calibrate(model, counts, network(images), truth, turns), {"pose": samples}
 
 
 def _test_crops(subject: Subject, size_px: int, upright: bool) -> list[tuple[Array, Array]]:

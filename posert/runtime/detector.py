@@ -10,7 +10,7 @@ from posert.runtime.answers import Network
 from posert.runtime.letterbox import letterbox
 from posert.runtime.model import Known
 
-CANDIDATE_SCORE = 0.2
+CANDIDATE_SCORE = 0.22
 """Low, because the pose network checks each candidate."""
 
 

@@ -23,9 +23,7 @@ def add_objects(model: Model, subjects: Sequence[Subject], *, upright: bool = Fa
         for subject in subjects:
             crops = subject.posed_crops(settings.crop_px, upright=upright, rgbd=settings.rgbd, spacing_deg=SPACING_DEG)
             entry = Entry(subject.label, symmetry=subject.symmetry, score_weights=settings.added_score_weights)
-            added.append(
-                Known(entry, build_codebook(lambda batch: network(batch)["descriptor"], crops), *subject.shape())
-            )
+            added.append(Known(entry, build_codebook(network, crops), *subject.shape()))
     if any(subject.mesh is None for subject in subjects):  # their codebooks hold no view upside down
         settings = structs.replace(settings, second_look=None)
     return replace(model, settings=settings, objects=(*model.objects, *added))

@@ -29,8 +29,8 @@ from posert.runtime.pose import Pose
 
 _UNKNOWN_BELOW = -2.0  # log odds of presence under which a box holds nothing known
 _FOLLOWED_ABOVE = 0.0
-_DETECTED_ABOVE = 1.0
-_DETECTOR_WEIGHT = 4.0  # its focal loss shrinks its log odds
+_SCREEN_MARGIN = 6.0  # a loose first box hides some of the evidence
+_DETECTOR_WEIGHT = 2.0  # its focal loss shrinks its log odds
 
 
 class _Shot(NamedTuple):
@@ -69,6 +69,7 @@ class PoseEstimator:
             known.entry.label: known.bounds_m for known in self.model.objects if known.bounds_m is not None
         }
         self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
+        self._is_detected = np.array([known.entry.detector_class is not None for known in self.model.objects])
         self._placement = Placement(self.model.objects)
         kind = self.model.settings.second_look
         self._looks, self._second_look = looks, SecondLook(kind, self.model.objects) if kind else None
@@ -143,8 +144,7 @@ class PoseEstimator:
         is_real = np.ones(len(boxes), bool)
         if self.can_follow:
             boxes = _tightened(boxes, views, answers)
-            evidence = answers.presence + _log_odds(answers.scores) + _DETECTOR_WEIGHT * _log_odds(found.scores)
-            is_real = box_geometry.suppress(boxes, evidence, found.objects) & (evidence > _DETECTED_ABOVE)
+            is_real = self._is_real(boxes, answers, found.scores, 0)
         else:
             answers = answers._replace(scores=answers.scores * found.scores)
         poses = self._poses(shot, boxes, views.camera.unproject_boxes(boxes), views, answers, is_real)
@@ -154,8 +154,15 @@ class PoseEstimator:
         """Let the pose network name each candidate and tighten its box, and drop those that show nothing."""
         views, answers = self._look(shot, found.boxes_xyxy, None, 1)
         boxes = _tightened(found.boxes_xyxy, views, answers)
-        kept = answers.presence > _UNKNOWN_BELOW
-        return Candidates(boxes[kept], answers.objects[kept], found.scores[kept])
+        named = np.where(self._is_detected[answers.objects], answers.objects, found.objects)
+        kept = self._is_real(boxes, answers, found.scores, _SCREEN_MARGIN)
+        return Candidates(boxes[kept], named[kept], found.scores[kept])
+
+    def _is_real(self, boxes_xyxy: Array, answers: Answers, detector_scores: Array, margin: float) -> Array:
+        """Mark the detections that both networks together believe in, and that no better one repeats."""
+        evidence = answers.presence + _log_odds(answers.scores) + _DETECTOR_WEIGHT * _log_odds(detector_scores)
+        is_enough: Array = evidence > self.model.settings.least_evidence - margin
+        return is_enough & box_geometry.suppress(boxes_xyxy, evidence, answers.objects)
 
     def _checked(self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None) -> _Shot:
         frame_bgr = inputs.checked_frame(frame_bgr)

@@ -58,6 +58,8 @@ class Settings(Struct, frozen=True):
     detector_wh: tuple[Side, Side] | None = None
     added_score_weights: ScoreWeights = (0.0,) * SCORE_FEATURES
     """For objects added later, which only the codebook can vouch for."""
+    least_evidence: float = 3.0
+    """The summed log odds of presence, score and detector that a detection needs."""
     second_look: Literal["turned", "mirrored"] | None = None
     """A change to a crop that the model was trained to follow: a half turn, or a mirror image."""
     about: str = ""

@@ -12,7 +12,7 @@ from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import FaissSearch
 from posert.data.sample import is_held_out
 from posert.runtime.descriptor import CODEBOOK_FEATURES, DescriptorFamily
-from posert.runtime.model import SCORE_FEATURES, Known
+from posert.runtime.model import SCORE_FEATURES, Known, Model
 
 RIGHT_DEG = 20.0
 
@@ -36,14 +36,14 @@ def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
     return tuple(np.pad(weights, (0, SCORE_FEATURES - len(weights))).tolist())
 
 
-def calibrate_objects(
-    objects: Sequence[Known], photographs: Sequence[int], outputs: Mapping[str, Array], truth: Array, truth_xyzw: Array
-) -> tuple[tuple[Known, ...], tuple[float, ...]]:
-    """Choose how far to trust the regressed rotation, and fit the score, on a network's outputs for held-out crops.
+def calibrate(
+    model: Model, photographs: Sequence[int], outputs: Mapping[str, Array], truth: Array, truth_xyzw: Array
+) -> Model:
+    """Fit a descriptor model's refinement, scores and detection threshold on its outputs for held-out crops.
 
     Each codebook ends with its number of `photographs`. `truth` is each crop's object, or any other number for none.
-    Returns the objects, and the score weights for objects added later.
     """
+    objects = model.objects
     probed = [_without_held_out(known.codebook, count) for known, count in zip(objects, photographs, strict=True)]
     search, trials = FaissSearch(probed), []
     for trust in (0.0, 0.5, 0.75, 1.0):
@@ -53,14 +53,23 @@ def calibrate_objects(
         for index, known in enumerate(objects):
             rows = (truth == index) & (match.objects == index)
             error[rows] = known.entry.symmetry.angle_deg(match.refined_xyzw[rows], truth_xyzw[rows])
-        trials.append((np.minimum(error, RIGHT_DEG).mean(), trust, error, match.features))
-    _, trust, error, features = min(trials, key=lambda trial: trial[0])
+        trials.append((np.minimum(error, RIGHT_DEG).mean(), trust, error, match))
+    _, trust, error, match = min(trials, key=lambda trial: trial[0])
     if len(ours := error[(truth >= 0) & (truth < len(objects))]):
         share = (ours < RIGHT_DEG).mean() * 100
         _log.info("Held out, refined: median %.1f deg, %.0f%% under %.0f", np.median(ours), share, RIGHT_DEG)
-    fitted = {"regression_trust": trust, "score_weights": fit_score(features, error < RIGHT_DEG)}
-    calibrated = tuple(dataclasses.replace(known, entry=replace(known.entry, **fitted)) for known in objects)
-    return calibrated, fit_score(features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG)
+    weights = fit_score(match.features, error < RIGHT_DEG)
+    entries = [replace(known.entry, regression_trust=trust, score_weights=weights) for known in objects]
+    # The more surely a model knows its objects, the more it can ask of a detection. The margin is for real light.
+    evidence = (match.presence + match.features @ weights)[truth == match.objects]
+    settings = replace(
+        model.settings,
+        added_score_weights=fit_score(match.features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG),
+        least_evidence=float(np.clip(np.percentile(evidence, 10) - 2 if len(evidence) else 0, 3, 7)),
+    )
+    return Model(
+        settings, tuple(dataclasses.replace(k, entry=e) for k, e in zip(objects, entries, strict=True)), model.graphs
+    )
 
 
 def _without_held_out(codebook: Codebook | None, photographs: int) -> Codebook:

@@ -13,8 +13,9 @@ from posert.codebooks.build import SPACING_DEG, build_codebook
 from posert.codebooks.subject import Sources, Subject
 from posert.data.datasets import list_photographs
 from posert.geometry.symmetry import Symmetry, stack_groups
+from posert.runtime.answers import Network
 from posert.runtime.model import Entry, Known, Model, Settings
-from posert.runtime.scoring import RIGHT_DEG, calibrate_objects
+from posert.runtime.scoring import RIGHT_DEG, calibrate
 from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.crops import Crops
 from posert.train.descriptor_loss import DescriptorObjective, quaternion_loss
@@ -99,17 +100,19 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         networks["detector"], samples["detector"] = detection.network, detection.sample_frames()
     if run.rank == 0:
         classes = detection.classes if detection else {}
-        objects, added_weights = _learn_objects(network, subjects, classes, held_out, recipe, spacing_deg)
         settings = Settings(
             "descriptor",
             CROP_PX,
             recipe.rgbd,
             INPUT_WH if detection else None,
-            added_weights,
-            "turned" if stock.turns == 4 else None,
-            recipe.about,
+            second_look="turned" if stock.turns == 4 else None,
+            about=recipe.about,
         )
-        save_checkpoint(Checkpoint(Model(settings, objects), networks, samples), output)
+        exact = as_runtime_network(folded(network))
+        model = Model(settings, _learn_objects(exact, subjects, classes, recipe, spacing_deg))
+        truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
+        model = calibrate(model, [len(s.photographs) for s in subjects], exact(as_uint8(held_out.images)), *truth)
+        save_checkpoint(Checkpoint(model, networks, samples), output)
     run.close()
 
 
@@ -120,7 +123,7 @@ def _preview(stock: Stock, subjects: Sequence[Subject], path: Path) -> None:
     if stock.rendered is not None:
         scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, 16, 128)
         sheets.append(
-            (scenes.images, scenes.boxes_xyxy - 999 * ((scenes.classes < 0) | (scenes.visible < 0.35))[..., None])
+            (scenes.images, scenes.boxes_xyxy - 999 * ((scenes.classes < 0) | (scenes.visible < 0.5))[..., None])
         )
     write_preview(sheets, path)
     _log.info("Training pictures: %s", path)
@@ -151,26 +154,12 @@ def _finishing_time_s(
 
 
 def _learn_objects(
-    network: DescriptorNet,
-    subjects: Sequence[Subject],
-    detector_classes: dict[str, int],
-    held_out: Crops,
-    recipe: DescriptorRecipe,
-    spacing_deg: float,
-) -> tuple[tuple[Known, ...], tuple[float, ...]]:
-    """Build the codebooks, then choose on held-out crops how far to trust the regression, and fit the score."""
+    network: Network, subjects: Sequence[Subject], classes: dict[str, int], recipe: DescriptorRecipe, spacing_deg: float
+) -> tuple[Known, ...]:
     _log.info("Building codebooks")
-    run = as_runtime_network(folded(network))
-    codebooks = [
-        build_codebook(
-            lambda crops: run(crops)["descriptor"],
-            subject.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg),
-        )
-        for subject in subjects
-    ]
-    objects = [
-        Known(Entry(subject.label, head, detector_classes.get(subject.label), subject.symmetry), book, *subject.shape())
-        for head, (subject, book) in enumerate(zip(subjects, codebooks, strict=True))
-    ]
-    truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
-    return calibrate_objects(objects, [len(s.photographs) for s in subjects], run(as_uint8(held_out.images)), *truth)
+    objects = []
+    for head, subject in enumerate(subjects):
+        crops = subject.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg)
+        entry = Entry(subject.label, head, classes.get(subject.label), subject.symmetry)
+        objects.append(Known(entry, build_codebook(network, crops), *subject.shape()))
+    return tuple(objects)
