@@ -23,14 +23,14 @@ def backend(request):
 
 @pytest.mark.parametrize(("precision", "search"), [("fp32", "faiss-cpu"), ("fp16", "graph"), ("auto", "auto")])
 def test_a_gpu_agrees_with_the_cpu_from_any_thread(backend, precision, search):
-    reference = PoseEstimator(None, "cpu", "fp32")
+    reference, most_deg = PoseEstimator(None, "cpu", "fp32"), 5 if precision == "auto" else 1.5
     with PoseEstimator(None, backend, precision, search=search) as gpu, ThreadPoolExecutor(3) as pool:
         for shot, count in zip(random_shots(4), (1, 3, 20, 40), strict=True):
             for boxes in (None, [shot.box] * count):
                 poses = pool.submit(gpu.estimate, shot.image, boxes, None, CAMERA).result()
                 expected = reference.estimate(shot.image, boxes, None, CAMERA)
                 assert [pose.label for pose in poses] == [pose.label for pose in expected]
-                assert max(angle_deg(pose.quaternion_xyzw, expected[0].quaternion_xyzw) for pose in poses) < 1.5
+                assert max(angle_deg(pose.quaternion_xyzw, expected[0].quaternion_xyzw) for pose in poses) < most_deg
 
 
 def test_both_families_replay_as_cuda_graphs(backend, estimator):

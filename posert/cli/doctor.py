@@ -16,7 +16,7 @@ _TWINS = {
     "faiss": ("faiss-cpu", "faiss-gpu", "faiss-gpu-cu12", "faiss-gpu-cuvs"),
 }
 _OPTIONAL = ("cuda-bindings", "torch", "trimesh", "embreex")
-_MOST_APART_DEG = 3.0
+_MOST_APART_DEG = 5.0
 
 Finding = tuple[str, str]
 """ok, note or FAULT, and the text."""

@@ -1,0 +1,189 @@
+"""The peers: a stock runtime on the FP32 graph, and a flat FAISS index.
+
+They get posert's own OpenCV crop, decoding and tracker, so no gap comes from careless glue code.
+"""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import faiss
+import numpy as np
+import onnx
+import onnxruntime
+
+from posert import BackendError, PoseEstimator
+from posert.arrays import Array
+from posert.codebooks.codebook import Codebook
+from posert.codebooks.search import NEIGHBOURS
+from posert.runtime.answers import Family, Network
+from posert.runtime.backends import cuda, graphs, tensorrt
+from posert.runtime.backends.choice import describe
+from posert.runtime.backends.gpu import GpuRunner
+from posert.runtime.backends.probe import probe_inputs
+from posert.runtime.descriptor import DescriptorFamily
+from posert.runtime.detector import OwnDetector
+from posert.runtime.model import Model
+from posert.runtime.viewpoint import ViewpointFamily
+
+Peer = Callable[..., Network]
+"""Takes a model, the name of one of its networks and `threads`, and starts that network."""
+
+
+class FlatSearch:
+    """Exact search, on the GPU if FAISS has one."""
+
+    name, threads = "flat", 1
+
+    def __init__(self, codebooks: Sequence[Codebook], on_gpu: bool) -> None:
+        self._index: Any = faiss.IndexFlatIP(codebooks[0].codes.shape[1])
+        self._index.add(np.concatenate([codebook.descriptors() for codebook in codebooks]))
+        self._own = [faiss.IndexFlatIP(self._index.d) for _ in codebooks]
+        for index, codebook in zip(self._own, codebooks, strict=True):
+            index.add(codebook.descriptors())
+        if on_gpu and faiss.get_num_gpus():
+            self._index = faiss.index_cpu_to_all_gpus(self._index, ngpu=1)
+        self._starts = np.cumsum([0, *map(len, codebooks)])
+
+    def __call__(self, descriptors: Array, objects: Array | None) -> tuple[Array, Array]:
+        if objects is not None:
+            faiss.omp_set_num_threads(1)
+            found = [self._own[at].search(row[None], NEIGHBOURS) for row, at in zip(descriptors, objects, strict=True)]
+            cosines, entries = map(np.concatenate, zip(*found, strict=True))
+            return cosines, entries + self._starts[objects, None]
+        faiss.omp_set_num_threads(self.threads)
+        cosines, entries = self._index.search(descriptors, NEIGHBOURS)
+        return cosines, entries
+
+    def close(self) -> None:
+        """There is nothing to free."""
+
+
+def _stock_onnxruntime(provider: str) -> Peer:
+    def start(model: Model, name: str, threads: int) -> Network:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = threads, 3
+        session = onnxruntime.InferenceSession(model.graphs[name, "fp32"], options, [provider])
+        inputs, outputs = ([value.name for value in each] for each in (session.get_inputs(), session.get_outputs()))
+        return lambda *arrays: dict(
+            zip(outputs, session.run(None, dict(zip(inputs, arrays, strict=True))), strict=True)
+        )
+
+    return start
+
+
+def _openvino(model: Model, name: str, threads: int) -> Network:
+    import openvino
+
+    core, graph = openvino.Core(), model.graphs[name, "fp32"]
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    network, outputs = core.read_model(graph), [value.name for value in onnx.load_model_from_string(graph).graph.output]
+    requests: dict[int, Any] = {}
+
+    def run(*arrays: Array) -> dict[str, Array]:
+        if (batch := len(arrays[0])) not in requests:  # fixed shapes are its fast path
+            network.reshape({index: list(array.shape) for index, array in enumerate(arrays)})
+            requests[batch] = core.compile_model(network, "CPU", settings).create_infer_request()
+        return dict(zip(outputs, requests[batch].infer(arrays, share_inputs=True).to_tuple(), strict=True))
+
+    return run
+
+
+def _pytorch(device: str, *, compiled: bool = False) -> Peer:
+    def start(model: Model, name: str, threads: int) -> Network:
+        import torch
+
+        from posert.train.networks.blocks import folded, placed
+        from posert.train.networks.descriptor import DescriptorNet
+        from posert.train.networks.detector import DetectorNet
+        from posert.train.networks.viewpoint import ViewpointNet
+
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.benchmark = True
+        editor = graphs.Editor(model.graphs[name, "fp32"])
+        weights = {key.removeprefix("network."): torch.tensor(editor.array(key)) for key in editor.constants}
+        network: Any
+        if name == "detector":
+            network = DetectorNet(len(weights["heat.weight"]))
+        elif model.settings.family == "descriptor":
+            network = DescriptorNet(len(weights["presence.weight"]))
+        else:
+            network = ViewpointNet(len(model.objects), "paper" if model.settings.crop_px == 224 else "compact")
+        network = folded(network)
+        network.load_state_dict(weights, strict=False)
+        network = placed(network, torch.device(device))
+
+        def forward(images: torch.Tensor, *rest: torch.Tensor) -> dict[str, torch.Tensor]:
+            with torch.autocast(device, torch.float16, enabled=compiled):
+                outputs: dict[str, torch.Tensor] = network(images.permute(0, 3, 1, 2).float(), *rest)
+            return outputs
+
+        torch.compiler.config.recompile_limit = 64
+        call = torch.compile(forward, mode="reduce-overhead", dynamic=False) if compiled else forward
+
+        @torch.inference_mode()
+        def run(*arrays: Array) -> dict[str, Array]:
+            count = len(arrays[0])
+            if compiled and count not in (1, 8, 32):  # each new batch size would compile again
+                arrays = tuple(
+                    np.resize(array, (8 if count < 8 else max(count, 32), *array.shape[1:])) for array in arrays
+                )
+            outputs = call(*(torch.from_numpy(array).to(device) for array in arrays))
+            return {key: value.cpu().numpy()[:count] for key, value in outputs.items()}
+
+        return run
+
+    return start
+
+
+class _WithoutGraphs(cuda.Device):
+    def record(self, work: Callable[[], None]) -> None:
+        return None
+
+
+def _stock_tensorrt(model: Model, name: str, threads: int) -> Network:
+    """Copy in, execute, copy out and wait, as NVIDIA's samples do."""
+    trt, batches, graph = tensorrt.library(), (1, 4, 8, 32), model.graphs[name, "fp32"]
+    examples = probe_inputs(model, name)
+    outputs = _stock_onnxruntime("CPUExecutionProvider")(model, name, threads)(*examples)
+    with _WithoutGraphs() as device:
+        engine = tensorrt.TensorRtEngine(trt, tensorrt.build_plan(trt, graphs.to_half(graph), batches), device, batches)
+    return GpuRunner(device, engine, dict(zip(("images", "category"), examples, strict=False)), outputs, batches)
+
+
+def _runs(backend: str) -> bool:
+    try:
+        return bool(describe(backend))
+    except BackendError:
+        return False
+
+
+def peers_for(on_gpu: bool) -> Mapping[str, Peer | None]:
+    """Return the peers by name, with None for one that cannot run here."""
+    has_torch = find_spec("torch") is not None
+    if not on_gpu:
+        return {
+            "pytorch": _pytorch("cpu") if has_torch else None,
+            "onnxruntime": _stock_onnxruntime("CPUExecutionProvider"),
+            "openvino": _openvino if find_spec("openvino") else None,
+        }
+    has_torch = has_torch and __import__("torch").cuda.is_available()
+    return {
+        "pytorch": _pytorch("cuda") if has_torch else None,
+        "onnxruntime": _stock_onnxruntime("CUDAExecutionProvider") if _runs("cuda") else None,
+        "torch.compile": _pytorch("cuda", compiled=True) if has_torch else None,
+        "tensorrt": _stock_tensorrt if _runs("tensorrt") else None,
+    }
+
+
+def assemble(ours: PoseEstimator, start: Callable[[str], Network]) -> PoseEstimator:
+    """Return a copy of an estimator that runs on a peer's networks and a flat index."""
+    model, theirs = ours.model, copy.copy(ours)
+    family: Family = ViewpointFamily(model.objects, start("pose"))
+    if codebooks := [known.codebook for known in model.objects if known.codebook]:
+        family = DescriptorFamily(model.objects, start("pose"), FlatSearch(codebooks, ours.backend != "cpu"))
+    size_wh = model.settings.detector_wh
+    find = OwnDetector(model.objects, start("detector"), size_wh) if size_wh else None
+    theirs._parts = ours._open_parts()._replace(family=family, find=find)
+    return theirs

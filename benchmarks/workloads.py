@@ -1,0 +1,169 @@
+"""What is timed: models, frames and boxes."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from msgspec import structs
+
+from posert import Camera, Pose, PoseEstimator, Tracker, open_source
+from posert.arrays import Array
+from posert.codebooks.build import build_codebook, rendered_crops
+from posert.data.datasets import read_dataset
+from posert.data.images import read_image
+from posert.data.sample import by_frame
+from posert.geometry.symmetry import Symmetry
+from posert.render.raycast import Renderer
+from posert.render.shapes import random_object
+from posert.runtime.model import BUILT_IN, Entry, Known, Model, Verdict
+from posert.runtime.model_file import load_model
+from posert.runtime.parts import open_network
+
+ROOT = Path(__file__).parents[1]
+DATA = ROOT.parent / "shared" / "data"
+SIZES = {"vga": (640, 480), "1080p": (1920, 1080), "4k": (3840, 2160)}
+_FRAMES = 6
+_GENERATED_SPACING_DEG = 18.0  # at the usual 12, filling the large codebook would take most of the run
+
+Step = Callable[[], list[Pose]]
+
+
+@dataclass(frozen=True)
+class Shot:
+    """A frame with its camera and its objects' boxes."""
+
+    image: Array
+    camera: Camera
+    boxes: Array
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`boxes` given per frame, or with 0 found by the detector, on every frame unless `tracks`."""
+
+    name: str
+    model: Callable[[], Model]
+    boxes: int
+    size: str = "vga"
+    scenery: str = "lmo"
+    tracks: bool = False
+
+    def start(self, estimator: PoseEstimator) -> Step:
+        """Return a function that does the next frame."""
+        shots = _shots(self.scenery, self.size)
+        if self.tracks:
+            tracker, clock, frames = Tracker(estimator), itertools.count(), itertools.cycle(_panning(self.size))
+            return lambda: [t.pose for t in tracker.update(next(frames), shots[0].camera, next(clock) / 30) if t.raw]
+        calls = itertools.cycle(
+            [(s.image, np.resize(s.boxes, (self.boxes, 4)) if self.boxes else None, None, s.camera) for s in shots]
+        )
+        return lambda: estimator.estimate(*next(calls))
+
+
+@cache
+def _originals(scenery: str) -> list[Shot]:
+    if DATA.exists():
+        groups = by_frame(read_dataset(DATA / ("lmo" if scenery == "lmo" else "pascal3d/val.csv")))
+        groups = [group for group in groups if len(group) >= (6 if scenery == "lmo" else 2)]
+        shots = []
+        for group in groups[:: len(groups) // _FRAMES][:_FRAMES]:
+            image = read_image(group[0].image)
+            camera = group[0].camera or Camera.from_fov(60, image.shape[1], image.shape[0])
+            shots.append(Shot(image, camera, np.array([row.box_in(image) for row in group])))
+        return shots
+    camera = Camera.load(BUILT_IN.with_name("demo.yaml"))
+    with open_source(BUILT_IN.with_name("demo.mp4")) as clip, PoseEstimator(backend="cpu") as finder:
+        images = [frame.image_bgr for frame in itertools.islice(clip, 0, 10 * _FRAMES, 10)]
+        return [Shot(image, camera, np.array([pose.box_xyxy for pose in finder.estimate(image)])) for image in images]
+
+
+@cache
+def _shots(scenery: str, size: str) -> list[Shot]:
+    """Scale frames to a size, mirroring their edge to fill its shape."""
+    (width, height), shots = SIZES[size], []
+    for shot in _originals(scenery):
+        scale, camera = min(width / shot.image.shape[1], height / shot.image.shape[0]), shot.camera
+        image = cv2.resize(shot.image, None, fx=scale, fy=scale)
+        image = cv2.copyMakeBorder(image, 0, height - image.shape[0], 0, width - image.shape[1], cv2.BORDER_REPLICATE)
+        scaled = Camera(camera.fx * scale, camera.fy * scale, camera.cx * scale, camera.cy * scale)
+        shots.append(Shot(image, scaled, shot.boxes * scale))
+    return shots
+
+
+@cache
+def _panning(size: str) -> list[Array]:
+    """Make video from one frame by moving it in a circle, since the real frames are not consecutive."""
+    image = _shots("lmo", size)[0].image
+    angles = np.linspace(0, 2 * np.pi, 15, endpoint=False)
+    shifts = np.stack([np.sin(angles), np.cos(angles) - 1], 1) * len(image) / 100
+    return [cv2.warpAffine(image, np.column_stack([np.eye(2), shift]), SIZES[size]) for shift in shifts]
+
+
+@cache
+def descriptor() -> Model:
+    """Six objects; or, to match the demo clip where there is no real data, the built-in three."""
+    return load_model(ROOT / "models" / "lmo.pose" if DATA.exists() else BUILT_IN)
+
+
+def _generated(count: int) -> tuple[Known, ...]:
+    model, rng, objects = descriptor(), np.random.default_rng(0), []
+    network = open_network(model, "pose", "auto", "auto").runner
+    for index in range(count):
+        mesh = random_object(rng)
+        crops = rendered_crops(Renderer(mesh), Symmetry(), model.settings.crop_px, spacing_deg=_GENERATED_SPACING_DEG)
+        entry = Entry(f"generated_{index}", score_weights=model.settings.added_score_weights)
+        objects.append(Known(entry, build_codebook(network, crops)))
+    network.close()
+    return tuple(objects)
+
+
+def _with_objects(count: int) -> Callable[[], Model]:
+    @cache
+    def build() -> Model:
+        own = descriptor().objects[:count]
+        return replace(descriptor(), objects=own + _generated(count - len(own)))
+
+    return build
+
+
+@cache
+def compact() -> Model:
+    """The compact viewpoint model."""
+    return load_model(ROOT / "models" / "pascal3d.pose")
+
+
+@cache
+def paper() -> Model:
+    """The paper's network with untrained weights, for timing only. No gate can judge it, so none is run."""
+    import torch
+
+    from posert.calib import quantise
+    from posert.calib.rounding import round_layers
+    from posert.export.tracing import trace
+    from posert.train.networks.viewpoint import ViewpointNet
+
+    torch.manual_seed(0)
+    verdicts = tuple(Verdict("pose", precision, True, 0) for precision in ("fp16", "int8"))
+    model = Model(
+        structs.replace(compact().settings, crop_px=224, second_look=None, verdicts=verdicts), compact().objects
+    )
+    inputs = model.inputs("pose", np.array([cv2.resize(shot.image, (224, 224)) for shot in _originals("pascal")[:1]]))
+    graph = trace(ViewpointNet(len(model.objects), "paper").eval(), inputs)
+    rounded = round_layers(graph, inputs, quantise.layers(graph))
+    int8 = quantise.quantise(graph, quantise.activation_ranges(graph, inputs), rounded)
+    return replace(model, graphs={("pose", "fp32"): graph, ("pose", "int8"): int8})
+
+
+WORKLOADS = [
+    *(Workload(f"descriptor-{boxes}-boxes", descriptor, boxes) for boxes in (1, 8, 32)),
+    *(Workload(f"descriptor-8-boxes-{size}", descriptor, 8, size) for size in ("1080p", "4k")),
+    *(Workload(f"detect-{size}", descriptor, 0, size) for size in SIZES),
+    *(Workload(f"track-{size}", descriptor, 0, size, tracks=True) for size in SIZES),
+    *(Workload(f"codebook-{count}-objects", _with_objects(count), 8) for count in (1, 6, 60)),
+    *(Workload(f"compact-{boxes}-boxes", compact, boxes, scenery="pascal") for boxes in (1, 8)),
+    *(Workload(f"paper-untrained-{boxes}-boxes", paper, boxes, scenery="pascal") for boxes in (1, 8)),
+]
