@@ -142,7 +142,7 @@ def test_an_idle_estimator_does_not_spin(estimator, shot):
     assert time.process_time() - before < 0.04
 
 
-def test_importing_and_running_leave_the_host_process_alone():
+def test_importing_and_running_leave_the_host_process_alone(tmp_path):
     program = """
 import logging, os, signal, sys, threading
 state = lambda: (threading.active_count(), logging.root.handlers[:], signal.getsignal(2), signal.getsignal(15))
@@ -156,4 +156,5 @@ with posert.PoseEstimator(backend="cpu") as estimator:
 assert state() == before and threads == (cv2.getNumThreads(), faiss.omp_get_max_threads())
 assert not {"torch", "scipy", "trimesh"} & set(sys.modules)
 """
-    subprocess.run([sys.executable, "-c", program], check=True)
+    subprocess.run([sys.executable, "-c", program], check=True, env={"HOME": str(tmp_path)})
+    assert [path.name for path in tmp_path.glob(".cache/*")] == ["posert"]  # and no telemetry

@@ -45,6 +45,7 @@ def guarded(function: Function) -> Function:
         # Their own messages repeat ours, and could show a password.
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # pose-doctor and the exporter load it by themselves
         # Our matrices are tiny, and idle BLAS workers would spin on the cores that the network needs.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

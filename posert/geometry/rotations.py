@@ -72,14 +72,6 @@ def from_rotvec(rotvec_rad: Array) -> Array:
     return np.concatenate([rotvec_rad * np.sinc(half / np.pi) / 2, np.cos(half)], -1)
 
 
-def to_rotvec(q_xyzw: Array) -> Array:
-    """(..., 4) to (..., 3) axis times angle, by the shorter way round."""
-    vector, scalar = q_xyzw[..., :3], q_xyzw[..., 3:]
-    sine = np.sqrt((vector * vector).sum(-1, keepdims=True)) + 1e-300
-    rotvec: Array = vector * np.copysign(2 * np.arctan2(sine, np.abs(scalar)) / sine, scalar)
-    return rotvec
-
-
 def angle_deg(a_xyzw: Array, b_xyzw: Array) -> Array:
     """Return the geodesic angle between rotations."""
     cosine = np.abs((a_xyzw * b_xyzw).sum(-1))
