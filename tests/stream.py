@@ -1,5 +1,6 @@
 """A real MJPEG stream over HTTP on loopback, from ffmpeg."""
 
+import re
 import socket
 import subprocess
 import time
@@ -18,10 +19,10 @@ class Stream:
         source = ["-re", "-stream_loop", "-1", "-i", BUILT_IN.with_name("demo.mp4")]
         output = ["-q:v", "5", "-f", "mpjpeg", "-listen", "1", self.url]
         self._server = subprocess.Popen(["ffmpeg", "-nostdin", "-loglevel", "quiet", *source, *output])
-        # It takes one client only, so look for its socket instead of connecting.
+        # It takes one client only, so look for its socket, listening or taken, instead of connecting.
         for _ in range(500):
             with open("/proc/net/tcp") as table:
-                if f":{self._port:04X} 00000000:0000 0A" in table.read():
+                if re.search(rf":{self._port:04X} \w+:\w+ (0A|01) ", table.read()):
                     return
             time.sleep(0.02)
         raise TimeoutError("ffmpeg did not start")

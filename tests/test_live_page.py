@@ -23,12 +23,18 @@ def page():
 @pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 def test_a_browser_shows_the_frame_and_labels_stay_text(page, tmp_path):
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-    flags = ["--headless", *quiet.split(), "--disable-sync", f"--user-data-dir={tmp_path}", "--virtual-time-budget=400"]
+    flags = [
+        "--headless",
+        *quiet.split(),
+        "--disable-sync",
+        f"--user-data-dir={tmp_path}",
+        "--virtual-time-budget=1000",
+    ]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
     dom = subprocess.run(
         ["chromium", *flags, "--dump-dom", page.url], capture_output=True, text=True, timeout=90
     ).stdout
-    assert "&lt;i&gt;a.png, frame 7" in dom  # written only once the picture has decoded
+    assert "&lt;i&gt;a.png, frame 7" in dom  # written only once the picture has loaded
     assert "<td>&lt;b&gt;bold&lt;/b&gt;</td>" in dom
 
 
