@@ -23,8 +23,9 @@ FAILURES = 20
 
 
 def resident_mb() -> float:
-    """Return the memory in use now."""
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+    """Return the process's own memory. Pages of libraries are left out, since the kernel may drop them at will."""
+    _, resident, from_files = map(int, Path("/proc/self/statm").read_text().split()[:3])
+    return (resident - from_files) * resource.getpagesize() / 1e6
 
 
 def soak_memory(frames: int) -> bool:
@@ -40,7 +41,7 @@ def soak_memory(frames: int) -> bool:
                 image = cv2.imdecode(next(upcoming), cv2.IMREAD_COLOR)
                 readings.append(resident_mb())
             tracker.update(np.asarray(image), camera, index / 30)
-    settled, peak = readings[len(readings) // 10 :], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    settled, peak = readings[len(readings) // 10 :], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
     print(f"{frames} frames: {min(settled):.1f} to {max(settled):.1f} MB once settled; peak {peak:.0f} MB")
     return max(settled) - min(settled) <= 10 and peak < 400
 

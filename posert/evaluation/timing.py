@@ -50,7 +50,7 @@ def time_stages(model: Path, frame_bgr: Array, count: int, seconds: float, optio
             work["frame with detection"] = lambda: estimator.estimate(frame_bgr, None, None, camera, depth_m)
             work["frame with tracking"] = lambda: tracker.update(frame_bgr, camera, depth_m=depth_m)
         stages = {name: percentiles_ms(each, seconds) for name, each in work.items()}
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1e-6 if sys.platform == "darwin" else 1024e-6)
     for name in estimator.model.networks:
         precision = estimator.precision if estimator.precision in estimator.model.precisions(name) else "fp32"
         with closing(
