@@ -1,9 +1,12 @@
 """Rotations finer than the codebook's spacing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, inner
 from posert.geometry import rotations
+from posert.geometry.symmetry import Symmetry, stack_groups
 
 _SAME_MODE = np.cos(np.radians(30) / 2)
 _SHARPNESS = 40.0
@@ -17,7 +20,7 @@ def blend_neighbours(neighbours_xyzw: Array, weights: Array) -> tuple[Array, Arr
     cosines = (neighbours_xyzw @ neighbours_xyzw[:, 0, :, None])[..., 0]
     kept = weights * (np.abs(cosines) > _SAME_MODE)
     mean = (np.copysign(kept, cosines)[:, None] @ neighbours_xyzw)[:, 0]
-    return rotations.normalise(mean), kept.sum(1) / weights.sum(1)
+    return rotations.normalise(mean), np.add.reduce(kept, 1) / np.add.reduce(weights, 1)
 
 
 def neighbour_weights(cosines: Array) -> Array:
@@ -32,20 +35,37 @@ def blend_regression(q_xyzw: Array, outer: Array, trust: Array) -> tuple[Array, 
     Multiplying by that matrix leads to its nearest mode, even where the network hedged between two.
     Returns the result, and how strongly the network agrees with it, from 0 to 1.
     """
-    stepped = (outer @ (outer @ q_xyzw[..., None]))[..., 0]
-    agreement = (stepped * q_xyzw).sum(1, keepdims=True)
-    length = np.sqrt((stepped * stepped).sum(1, keepdims=True)) + 1e-9
+    stepped = (outer @ outer @ q_xyzw[..., None])[..., 0]
+    agreement = inner(stepped, q_xyzw)
+    length = np.sqrt(inner(stepped, stepped)) + 1e-9
     trust = trust * (agreement > _SAME_MODE * length)
-    return rotations.normalise(q_xyzw * (1 - trust) + stepped * (trust / length)), agreement[:, 0]
+    return rotations.normalise(q_xyzw + (stepped / length - q_xyzw) * trust), agreement[:, 0]
 
 
-def align(neighbours_xyzw: Array, groups_xyzw: Array, outer: Array | None = None) -> Array:
-    """Replace (n, k, 4) neighbours by their equivalents nearest the first, and that by the one nearest `outer`."""
-    rows, first = np.arange(len(groups_xyzw)), neighbours_xyzw[:, 0]
-    if outer is not None:
-        options = rotations.multiply(neighbours_xyzw[:, :1], groups_xyzw)
-        first = options[rows, ((options @ outer) * options).sum(2).argmax(1)]
-    # <n g, first> = <n, first g^-1>
-    undone = rotations.multiply(first[:, None], rotations.invert(groups_xyzw))
-    best = np.abs(neighbours_xyzw @ undone.transpose(0, 2, 1)).argmax(2)
-    return rotations.multiply(neighbours_xyzw, groups_xyzw[rows[:, None], best])
+class Equivalents:
+    """Chooses among the rotations that each object's symmetry makes alike."""
+
+    def __init__(self, symmetries: Sequence[Symmetry]) -> None:
+        self._is_symmetric = np.array([len(symmetry.sampled_xyzw) > 1 for symmetry in symmetries])
+        self._turns = rotations.multiply(np.eye(4)[:, None], stack_groups(symmetries)[:, None]).reshape(
+            len(symmetries), 4, -1
+        )
+        """(objects, 4, s x 4) takes a quaternion to all its equivalents."""
+
+    def align(self, neighbours_xyzw: Array, objects: Array, outer: Array | None = None) -> Array:
+        """Replace (n, k, 4) neighbours by their equivalents nearest the first, and that by the one nearest `outer`."""
+        if not np.count_nonzero(self._is_symmetric.take(objects)):
+            return neighbours_xyzw
+        count, each = neighbours_xyzw.shape[:2]
+        options = (neighbours_xyzw @ self._turns.take(objects, 0)).reshape(count, each, -1, 4)
+        first = neighbours_xyzw[:, 0]
+        if outer is not None:
+            first = _chosen(options[:, 0], inner(options[:, 0] @ outer, options[:, 0]))
+        cosines = options.reshape(count, -1, 4) @ first[..., None]
+        return _chosen(options.reshape(count * each, -1, 4), np.abs(cosines)).reshape(count, each, 4)
+
+
+def _chosen(options: Array, merits: Array) -> Array:
+    """Return the best of each row of (n, s, 4) options, given n x s merits."""
+    best: Array = options[np.arange(len(options)), merits.reshape(len(options), -1).argmax(1)]
+    return best

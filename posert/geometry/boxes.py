@@ -4,6 +4,9 @@ import numpy as np
 
 from posert.arrays import Array
 
+TO_CENTRE = np.array([[0.5, 0], [0, 0.5], [0.5, 0], [0, 0.5]])
+TO_SIZE = np.array([[-1.0, 0], [0, -1], [1, 0], [0, 1]])
+
 
 def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
     """Return the (len(a), len(b)) intersections over union."""
@@ -17,6 +20,13 @@ def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
 def _area(boxes_xyxy: Array) -> Array:
     area: Array = (boxes_xyxy[..., 2] - boxes_xyxy[..., 0]) * (boxes_xyxy[..., 3] - boxes_xyxy[..., 1])
     return area
+
+
+def shorter_side(boxes_xyxy: Array) -> Array:
+    """Return (n,) lengths, which are negative for an inverted box."""
+    size = boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
+    side: Array = np.minimum(size[:, 0], size[:, 1])
+    return side
 
 
 def around(points: Array) -> Array:

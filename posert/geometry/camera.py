@@ -144,14 +144,15 @@ class Camera:
 _MIDPOINTS = np.array(
     [[2, 0, 1, 0, 0, 0, 1, 0], [0, 1, 0, 2, 0, 1, 0, 0], [0, 0, 1, 0, 2, 0, 1, 0], [0, 1, 0, 0, 0, 1, 0, 2]]
 ) / 2  # fmt: skip
+_EDGES = np.array([0, 3, 4, 7])
 
 
 def midpoints_of(boxes_xyxy: Array) -> Array:
     """(n, 4) boxes to the (n, 4, 2) middles of their left, top, right and bottom sides."""
-    flat: Array = boxes_xyxy @ _MIDPOINTS
+    flat: Array = boxes_xyxy.dot(_MIDPOINTS)
     return flat.reshape(-1, 4, 2)
 
 
 def edges_of(midpoints: Array) -> Array:
     """Undo `midpoints_of`."""
-    return midpoints.reshape(-1, 8)[:, [0, 3, 4, 7]]
+    return midpoints.reshape(-1, 8).take(_EDGES, 1)

@@ -4,20 +4,20 @@ An object 10 degrees off axis looks turned by 10 degrees, so networks only ever 
 """
 
 import math
+from functools import cache
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, inner
 from posert.geometry import rotations
+from posert.geometry.boxes import TO_CENTRE, TO_SIZE
 from posert.geometry.camera import Camera, edges_of, midpoints_of
 
 PADDING = 1.3
 """A crop's side over its box's longer side."""
 
-_CENTRE = np.array([[0.5, 0], [0, 0.5], [0.5, 0], [0, 0.5]])
-_SIZE = np.array([[-1.0, 0], [0, -1], [1, 0], [0, 1]])
 _TURN_AXIS = np.array([[0.0, 1, 0, 0], [-1, 0, 0, 0]])
 _SPREAD, _FORWARD = np.diag([1.0, 1, 0]), np.diag([0.0, 0, 1])
 _PIXELS = Camera(1, 1, 0, 0)
@@ -47,19 +47,20 @@ class Views(NamedTuple):
 def face_boxes(boxes_xyxy: Array, camera: Camera | None, padding: float = PADDING) -> Views:
     """Point a virtual camera at the centre of each of (n, 4) boxes. With no camera, cut plain squares."""
     edges = (camera or _PIXELS).unproject_boxes(boxes_xyxy)
-    centre, size = edges @ _CENTRE, edges @ _SIZE
+    centre, size = edges.dot(TO_CENTRE), edges.dot(TO_SIZE)
     if camera is None:
         half_side = size.max(1) * (padding / 2)
         rays = half_side[:, None, None] * _SPREAD + _FORWARD
         rays[:, :2, 2] = centre
         return Views(_PIXELS, rotations.IDENTITY[None].repeat(len(edges), 0), rays, edges, half_side)
-    length = np.sqrt((centre * centre).sum(1) + 1)
-    turn = centre @ _TURN_AXIS
-    turn[:, 3] = length + 1
+    length = np.sqrt(inner(centre, centre)[:, 0] + 1.0)
+    turn = centre.dot(_TURN_AXIS)
+    turn[:, 3] = length + 1.0
     turn = rotations.normalise(turn)
-    matrix = rotations.to_matrix(turn)
-    half_side = (size * matrix.reshape(-1, 9)[:, 0:5:4]).max(1) * (padding / 2) / length
-    return Views(camera, turn, matrix @ (half_side[:, None, None] * _SPREAD + _FORWARD), edges, half_side)
+    rays = rotations.to_matrix(turn)
+    half_side = np.maximum(size[:, 0] * rays[:, 0, 0], size[:, 1] * rays[:, 1, 1]) * (padding / 2) / length
+    rays[:, :, :2] *= half_side[:, None, None]
+    return Views(camera, turn, rays, edges, half_side)
 
 
 def crop(image: Array, views: Views, size_px: int, *, nearest: bool = False) -> Array:
@@ -68,8 +69,7 @@ def crop(image: Array, views: Views, size_px: int, *, nearest: bool = False) -> 
     `nearest` neither blends nor filters, as depth needs.
     """
     crops = np.zeros((len(views.rays), size_px, size_px, *image.shape[2:]), image.dtype)
-    step, start, camera = 2 / size_px, 1 / size_px - 1, views.camera
-    rays = views.rays @ np.array([[step, 0, start], [0, step, start], [0, 0, 1]])
+    camera, rays = views.camera, views.rays @ _from_pixels(size_px)
     homographies = camera.matrix @ rays
     flags = _WARP & ~cv2.INTER_LINEAR if nearest else _WARP
     for index, (row_x, row_y, row_z) in enumerate(homographies.tolist()):
@@ -89,6 +89,13 @@ def crop(image: Array, views: Views, size_px: int, *, nearest: bool = False) -> 
             x, y = (maps[0] + (0.5 - left)) / scale - 0.5, (maps[1] + (0.5 - top)) / scale - 0.5
             cv2.remap(source, x, y, flags & cv2.INTER_LINEAR, crops[index])
     return crops
+
+
+@cache
+def _from_pixels(size_px: int) -> Array:
+    """Return the matrix that takes a crop's pixels to crop coordinates."""
+    step, start = 2 / size_px, 1 / size_px - 1
+    return np.array([[step, 0, start], [0, step, start], [0, 0, 1]])
 
 
 def _bounds(

@@ -6,7 +6,7 @@ That keeps the per-frame path to a few numpy calls, and lets training use the sa
 
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, inner
 
 IDENTITY = np.array([0.0, 0.0, 0.0, 1.0])
 CONJUGATE = np.array([-1.0, -1.0, -1.0, 1.0])
@@ -31,19 +31,19 @@ TO_OUTER = (TO_MATRIX.reshape(4, 4, 9) + TO_MATRIX.reshape(4, 4, 9).transpose(1,
 
 def normalise(vectors: Array) -> Array:
     """Scale the last axis to unit length."""
-    unit: Array = vectors / np.sqrt((vectors * vectors).sum(-1, keepdims=True))
+    unit: Array = vectors / np.sqrt(inner(vectors, vectors))
     return unit
 
 
-def _outer(a: Array, b: Array) -> Array:
-    outer: Array = a[..., :, None] * b[..., None, :]
-    return outer.reshape(*outer.shape[:-2], 16)
+def _bilinear(a: Array, b: Array, table: Array, shape: tuple[int, ...]) -> Array:
+    outer = a[..., :, None] * b[..., None, :]
+    result: Array = outer.reshape(-1, 16).dot(table).reshape(outer.shape[:-2] + shape)
+    return result
 
 
 def multiply(a_xyzw: Array, b_xyzw: Array) -> Array:
     """Return the rotation that applies `b`, then `a`."""
-    product: Array = _outer(a_xyzw, b_xyzw) @ PRODUCT
-    return product
+    return _bilinear(a_xyzw, b_xyzw, PRODUCT, (4,))
 
 
 def invert(q_xyzw: Array) -> Array:
@@ -54,8 +54,7 @@ def invert(q_xyzw: Array) -> Array:
 
 def to_matrix(q_xyzw: Array) -> Array:
     """(..., 4) to (..., 3, 3)."""
-    flat: Array = _outer(q_xyzw, q_xyzw) @ TO_MATRIX
-    return flat.reshape(*flat.shape[:-1], 3, 3)
+    return _bilinear(q_xyzw, q_xyzw, TO_MATRIX, (3, 3))
 
 
 def from_matrix(rotation: Array) -> Array:

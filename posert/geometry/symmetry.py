@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -87,7 +88,7 @@ class Symmetry:
         return rotations.angle_deg(self.nearest(a_xyzw, b_xyzw), b_xyzw)
 
 
-def stack_groups(symmetries: list[Symmetry]) -> Array:
+def stack_groups(symmetries: Sequence[Symmetry]) -> Array:
     """Return (objects, s, 4) sampled groups, the smaller ones repeated to fill the table."""
     groups = [symmetry.sampled_xyzw for symmetry in symmetries]
     return np.stack([np.resize(group, (max(map(len, groups)), 4)) for group in groups])

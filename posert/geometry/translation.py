@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, inner
+from posert.geometry.boxes import TO_CENTRE, TO_SIZE
 from posert.geometry.camera import Camera
 
 _SIDE_NORMALS = np.array([[1.0, 0, 0], [0, 1, 0], [-1, 0, 0], [0, -1, 0]])
-_INWARD = np.array([1.0, 1, -1, -1])
-_SPAN = np.array([[-1.0, 0], [0, -1], [1, 0], [0, 1]])
-_MIDDLE = np.array([[0.5, 0, 0], [0, 0.5, 0], [0.5, 0, 0], [0, 0.5, 0]])
-_FORWARD = np.array([0.0, 0, 1])
+_OUTWARD = np.array([-1.0, -1, 1, 1])
+_SIDE_TILTS = np.outer(_OUTWARD, [0, 0, 1])
 
 
 def fit_boxes(edges: Array, rotation: Array, hull_m: Array) -> Array:
@@ -18,12 +17,11 @@ def fit_boxes(edges: Array, rotation: Array, hull_m: Array) -> Array:
     `edges` (n, 4) lie on the plane z = 1, `rotation` is (n, 3, 3) and `hull_m` (n, 3, k). Each side of
     a box is a plane through the camera, so touching it is linear in the translation, in full perspective.
     """
-    normals = _SIDE_NORMALS - (edges * _INWARD)[:, :, None] * _FORWARD
-    offsets = (normals @ rotation @ hull_m).min(2) * -_INWARD  # tx - u tz, or ty - v tz, for each side
-    size = edges @ _SPAN
-    distance = -(size * (offsets @ _SPAN)).sum(1, keepdims=True) / (size * size).sum(1, keepdims=True)
-    translation: Array = offsets @ _MIDDLE + (edges @ _MIDDLE + _FORWARD) * distance
-    return translation
+    normals = _SIDE_NORMALS + edges[:, :, None] * _SIDE_TILTS
+    offsets = np.minimum.reduce(normals @ rotation @ hull_m, 2) * _OUTWARD  # tx - u tz, or ty - v tz, for each side
+    size = edges.dot(TO_SIZE)
+    distance = -inner(size, offsets.dot(TO_SIZE)) / inner(size, size)
+    return np.concatenate([(offsets + edges * distance).dot(TO_CENTRE), distance], 1)
 
 
 def fit_depth(translation_m: Array, rotation: Array, surface: Array, depth_m: Array, camera: Camera) -> Array:

@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, sigmoid
 from posert.errors import ModelError
 from posert.geometry import boxes as box_geometry
 from posert.runtime.answers import Network
@@ -105,7 +105,7 @@ class OutsideDetector:
             odds = np.exp(logits - logits.max(1, keepdims=True))
             chances = (odds / odds.sum(1, keepdims=True))[:, :-1]
         else:
-            chances = 0.5 + 0.5 * np.tanh(logits / 2)
+            chances = sigmoid(logits)
         boxes = _corners(outputs["pred_boxes"][0]) * np.tile(frame_bgr.shape[1::-1], 2)
         return boxes, chances.argmax(1), chances.max(1), 0.7 if has_background else 0.4
 

@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, inner, sigmoid
 from posert.codebooks import refine
 from posert.codebooks.search import Search
-from posert.geometry.symmetry import stack_groups
 from posert.runtime.answers import Answers, Network
 from posert.runtime.model import SCORE_FEATURES, Known
 
@@ -40,32 +39,29 @@ class DescriptorFamily:
         self._any_added = bool(self._is_added.any())
         self._trust = np.array([[entry.regression_trust] for entry in entries])
         self._score_weights = np.array([entry.score_weights for entry in entries])
-        self._groups = stack_groups([entry.symmetry for entry in entries])
-        self._is_symmetric = np.array([len(entry.symmetry.sampled_xyzw) > 1 for entry in entries])
+        self._equivalents = refine.Equivalents([entry.symmetry for entry in entries])
 
     def __call__(self, crops: Array, objects: Array | None) -> Answers:
         outputs = self._network(crops)
         match = self.match(outputs, objects)
-        odds = (match.features * self._score_weights[match.objects]).sum(1)
+        odds = inner(match.features, self._score_weights.take(match.objects, 0))[:, 0]
         presence = (
             np.where(self._is_added[match.objects], odds + 2, match.presence) if self._any_added else match.presence
         )
         quaternions = match.refined_xyzw if self._refined else match.retrieved_xyzw
-        return Answers(match.objects, quaternions, 0.5 + 0.5 * np.tanh(odds / 2), presence, outputs.get("box"))
+        return Answers(match.objects, quaternions, sigmoid(odds), presence, outputs.get("box"))
 
     def match(self, outputs: Mapping[str, Array], objects: Array | None) -> Match:
         """Search for the network's descriptors, and refine with their neighbours and its regressed rotation."""
         cosines, entries = self._search(outputs["descriptor"], objects)
-        owners = self._owners[entries]
-        found, neighbours = owners[:, 0], self._quaternions[entries].astype(float)
-        rows, heads = np.arange(len(found)), self._heads[found]
-        outer = outputs["rotation"][rows, heads] if "rotation" in outputs else np.zeros((len(found), 4, 4))
-        if self._is_symmetric[found].any():
-            neighbours = refine.align(neighbours, self._groups[found], outer)
-        blended, share = refine.blend_neighbours(
-            neighbours, refine.neighbour_weights(cosines) * (owners == owners[:, :1])
-        )
-        refined, agreement = refine.blend_regression(blended, outer, self._trust[found])
+        owners = self._owners.take(entries)
+        found, neighbours = owners[:, 0], self._quaternions.take(entries, 0).astype(float)
+        rows, heads = np.arange(len(found)), self._heads.take(found)
+        outer = outputs["rotation"][rows, heads].astype(float) if "rotation" in outputs else np.zeros((len(rows), 4, 4))
+        neighbours = self._equivalents.align(neighbours, found, outer)
+        weights = refine.neighbour_weights(cosines.astype(float)) * (owners == owners[:, :1])
+        blended, share = refine.blend_neighbours(neighbours, weights)
+        refined, agreement = refine.blend_regression(blended, outer, self._trust.take(found, 0))
         features = np.ones((len(found), SCORE_FEATURES))
         features[:, 1], features[:, 2], features[:, 3] = cosines[:, 0], share, agreement
         presence = features[:, 0]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posert.arrays import Array
+from posert.geometry.boxes import shorter_side, suppress
 from posert.runtime.answers import Network
 from posert.runtime.letterbox import letterbox
 from posert.runtime.model import Known
@@ -39,5 +40,6 @@ class OwnDetector:
         outputs = self._network(fitted[None])
         boxes, scores = outputs["boxes"][0], outputs["scores"][0]
         objects = self._objects.take(outputs["classes"][0], mode="clip")
-        kept = (scores > CANDIDATE_SCORE) & (objects >= 0) & ((boxes[:, 2:] - boxes[:, :2]).min(1) > 1)
+        kept = (scores > CANDIDATE_SCORE) & (objects >= 0) & (shorter_side(boxes) > 1)
+        kept[kept] = suppress(boxes[kept], scores[kept], objects[kept])
         return Candidates(boxes[kept].astype(float) / scale, objects[kept], scores[kept])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, logit
 from posert.errors import InputError
 from posert.geometry import boxes as box_geometry
 from posert.geometry import rotations
@@ -160,7 +160,7 @@ class PoseEstimator:
 
     def _is_real(self, boxes_xyxy: Array, answers: Answers, detector_scores: Array, margin: float) -> Array:
         """Mark the detections that both networks together believe in, and that no better one repeats."""
-        evidence = answers.presence + _log_odds(answers.scores) + _DETECTOR_WEIGHT * _log_odds(detector_scores)
+        evidence = answers.presence + logit(answers.scores, 1e-4) + _DETECTOR_WEIGHT * logit(detector_scores, 1e-4)
         is_enough: Array = evidence > self.model.settings.least_evidence - margin
         return is_enough & box_geometry.suppress(boxes_xyxy, evidence, answers.objects)
 
@@ -221,9 +221,4 @@ def _tightened(boxes_xyxy: Array, views: Views, answers: Answers) -> Array:
     if answers.boxes_xyxy is None:
         return boxes_xyxy
     tight = views.boxes_in_frame(answers.boxes_xyxy)
-    return np.where(((tight[:, 2:] - tight[:, :2]).min(1) > 1)[:, None], tight, boxes_xyxy)
-
-
-def _log_odds(chances: Array) -> Array:
-    odds: Array = np.log((chances + 1e-4) / (1.0001 - chances))
-    return odds
+    return np.where((box_geometry.shorter_side(tight) > 1)[:, None], tight, boxes_xyxy)

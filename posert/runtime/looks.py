@@ -8,12 +8,12 @@ import numpy as np
 from posert.arrays import Array
 from posert.codebooks import refine
 from posert.geometry import rotations
-from posert.geometry.symmetry import stack_groups
 from posert.runtime.answers import Answers, Family
 from posert.runtime.model import Known
 
 _HALF_TURN = rotations.multiply(np.array([0.0, 0, 1, 0]), np.eye(4))
 _MIRROR = np.diag([1.0, -1, -1, 1])
+_MEAN = np.array([0.5, 0.5])
 # OpenCV's code for the flip, and the matrices that undo it on a quaternion and on a box.
 _KINDS = {
     "turned": (-1, _HALF_TURN, -np.eye(4)[[2, 3, 0, 1]]),
@@ -25,24 +25,21 @@ class SecondLook:
     """Runs both looks in one batch. Where they disagree, the surer one stands, with a lower score."""
 
     def __init__(self, kind: str, objects: Sequence[Known]) -> None:
-        self._flip, self._undo_quaternion, self._undo_box = _KINDS[kind]
-        self._groups = stack_groups([known.entry.symmetry for known in objects])
-        self._is_symmetric = np.array([len(known.entry.symmetry.sampled_xyzw) > 1 for known in objects])
+        self._flip, self._undo_quaternion, undo_box = _KINDS[kind]
+        self._mean_box = np.vstack([np.eye(4), undo_box]) / 2
+        self._equivalents = refine.Equivalents([known.entry.symmetry for known in objects])
 
     def __call__(self, family: Family, crops: Array, objects: Array | None) -> Answers:
         both = crops.repeat(2, 0)
         for picture in both[1::2]:
             cv2.flip(picture, self._flip, picture)
         found = family(both, None if objects is None else objects.repeat(2))
-        found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2] @ self._undo_quaternion
+        found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2].dot(self._undo_quaternion)
         pairs = np.arange(len(both)).reshape(-1, 2) ^ (found.scores[1::2] > found.scores[::2])[:, None]  # surer first
-        named, scores, quaternions = found.objects[pairs], found.scores[pairs] + 1e-9, found.quaternions_xyzw[pairs]
-        if self._is_symmetric[named[:, 0]].any():
-            quaternions = refine.align(quaternions, self._groups[named[:, 0]])
+        named, scores = found.objects.take(pairs), found.scores.take(pairs) + 1e-9
+        quaternions = self._equivalents.align(found.quaternions_xyzw.take(pairs, 0), named[:, 0])
         scores[:, 1] *= named[:, 0] == named[:, 1]
         blended, share = refine.blend_neighbours(quaternions, scores)
-        boxes = (
-            None if found.boxes_xyxy is None else (found.boxes_xyxy[::2] + found.boxes_xyxy[1::2] @ self._undo_box) / 2
-        )
-        presence = (found.presence[::2] + found.presence[1::2]) / 2
-        return Answers(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1), presence, boxes)
+        boxes = None if found.boxes_xyxy is None else found.boxes_xyxy.reshape(-1, 8).dot(self._mean_box)
+        presence = found.presence.reshape(-1, 2).dot(_MEAN)
+        return Answers(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes)

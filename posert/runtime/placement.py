@@ -24,7 +24,7 @@ class Placement:
     ) -> list[Array | None]:
         if camera is None or not self._any_shape:
             return [None] * len(objects)
-        fitted = fit_boxes(edges, rotation, self._hulls_m[objects])
+        fitted = fit_boxes(edges, rotation, self._hulls_m.take(objects, 0))
         surfaces = [self._surfaces[index] for index in objects.tolist()]
         if depth_m is not None:
             for row, surface in enumerate(surfaces):

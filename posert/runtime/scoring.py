@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from posert.arrays import Array
+from posert.arrays import Array, sigmoid
 from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import FaissSearch
 from posert.data.sample import is_held_out
@@ -28,7 +28,7 @@ def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
     mean[0], spread[0] = 0, 1
     standard, weights = (features - mean) / spread, np.zeros(features.shape[1])
     for _ in range(25):
-        chance = 0.5 + 0.5 * np.tanh(standard @ weights / 2)
+        chance = sigmoid(standard @ weights)
         curvature = standard.T @ (standard * (chance * (1 - chance))[:, None]) + np.eye(len(weights))
         weights += np.linalg.solve(curvature, standard.T @ (is_right - chance) - weights)
     weights /= spread

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from posert.arrays import Array
+from posert.arrays import Array, logit, sigmoid
 from posert.geometry import rotations
 from posert.runtime.answers import Answers, Network
 from posert.runtime.model import Known
@@ -25,13 +25,12 @@ class ViewpointFamily:
         chances = outputs["categories"][:, : self._count]  # a further column is "none of them"
         found = np.where(asked < 0, chances.argmax(1), asked)
         odds = (score_features(outputs) * self._score_weights[found]).sum(1)
-        scores = (0.5 + 0.5 * np.tanh(odds / 2)) * np.where(asked < 0, chances.max(1), 1)
+        scores = sigmoid(odds) * np.where(asked < 0, chances.max(1), 1)
         presence = np.log(chances.sum(1) + 1e-6) - np.log(np.maximum(1 - chances.sum(1), 1e-6))
         return Answers(found, rotations.from_angles(outputs["angles"]), scores, presence, None)
 
 
 def score_features(outputs: Mapping[str, Array]) -> Array:
     """Return (n, 2): 1, and the log odds of the belief that lies near the chosen angles."""
-    certainty = outputs["certainty"].reshape(-1, 1) * 0.998 + 0.001
-    features: Array = np.log(certainty / (1 - certainty)) * [0, 1] + [1, 0]
+    features: Array = logit(outputs["certainty"].reshape(-1, 1), 1e-3) * [0, 1] + [1, 0]
     return features
