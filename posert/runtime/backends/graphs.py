@@ -144,6 +144,12 @@ def unsigned_for_cpu(data: bytes) -> bytes:
             and not editor.constants[node.input[1]].dims
         ):
             pixel_scales[output] = pixel_scales[first] * float(editor.array(node.input[1]))
+        elif first in pixel_scales and kind == "Sub" and node.input[1] in editor.constants:
+            # A mean for each of three channels is broadcast three values at a time. A whole picture of it is not.
+            height, width, channels = (d.dim_value for d in editor.graph.input[0].type.tensor_type.shape.dim[1:])
+            mean = editor.array(node.input[1])
+            if mean.shape[-3:] == (channels, 1, 1):
+                node.input[1] = editor.constant(f"{output}.mean", np.tile(mean, (height, width)))
         sources = node.input if kind in ("Add", "Concat") else [first]
         if kind == "Relu" or (
             kind in (*RESHAPING, "Add", "QuantizeLinear", "DequantizeLinear") and positive.issuperset(sources)
