@@ -17,11 +17,20 @@ from posert.geometry.crop import crop, face_boxes, with_depth
 from posert.runtime.backends.cpu import CpuRunner
 from posert.train import descriptor_loss
 from posert.train.checkpoint import load_checkpoint
-from posert.train.pictures import as_uint8
+from posert.train.networks.descriptor import DescriptorNet
+from posert.train.networks.detector import DetectorNet, cell_centres
+from posert.train.pictures import as_runtime_network, as_uint8
+from posert.train.scenes import stage_scenes
 from posert.train.stock import Stock
 from tests.world import BOX, CAMERA, argv, command, random_shots, scene_of, write_labelled
 
 QUICK = "descriptor", "--mesh", BOX, "--from-scratch", "--width", 4, "--no-detector", "--device", "cpu"
+
+
+@pytest.fixture(scope="module")
+def stock():
+    torch.manual_seed(0)
+    return Stock(Sources([str(BOX)]).read(), [], 0.01, 0, torch.device("cpu"), upright=False, rgbd=False)
 
 
 def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
@@ -33,14 +42,45 @@ def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
     assert report["detected"]["table"]["(all)"]["recall"] > 0.8
 
 
-def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator):
+def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, stock):
     torch.manual_seed(0)
-    stock = Stock(Sources([str(BOX)]).read(), [], 0.01, 0, torch.device("cpu"), upright=False, rgbd=False)
     crops = stock.pairs(200, 0.02).turned().part(1, 2)
     rows = (crops.objects == 0).numpy()
     answers = estimator._parts.family(as_uint8(crops.images)[rows], None)
     assert np.median(rotations.angle_deg(answers.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 4
     assert np.median(np.abs(answers.boxes_xyxy - crops.boxes_xyxy[rows].numpy())) < 0.04
+
+
+def test_scenes_mark_the_cells_that_each_object_covers(stock):
+    torch.manual_seed(0)
+    scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, 8, 160).turned()
+    centres, boxes = cell_centres(scenes.covers), scenes.boxes_xyxy[..., None]
+    is_inside = ((centres > boxes[:, :, :2] - 2) & (centres < boxes[:, :, 2:] + 2)).all(2)
+    is_covered = scenes.covers.flatten(2) > 0.6
+    assert is_covered.sum() > 300 and is_inside[is_covered].float().mean() > 0.99
+    assert scenes.covers.sum(1).max() < 1.001
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_the_detector_reads_the_pose_networks_features(channels):
+    torch.manual_seed(0)
+    pose, detector, picture = DescriptorNet(1, channels, 4), DetectorNet(1, 4), torch.rand(8, channels, 128, 128)
+    picture[:, 3:] = 0.5
+    pose.trunk(picture)  # moves the batch norms
+    detector.adopt_trunk(pose.eval())
+    inner = np.s_[..., 4:-4, 4:-4]
+    assert torch.allclose(detector.trunk(picture[:, :3])[inner], pose.trunk[:6](picture)[inner], atol=1e-5)
+
+
+def test_keep_pose_trains_only_the_detector(trained, tmp_path):
+    keep = "train", "descriptor", "--mesh", BOX, "--keep-pose", "--steps", 5, "-o", tmp_path / "a.pt"
+    assert "same objects" in command(*keep, status=2).stderr
+    command(*keep, "--start-from", trained.with_suffix(".pose"))
+    before, after = (load_checkpoint(path) for path in (trained, tmp_path / "a.pt"))
+    crops = before.samples["pose"][:16]
+    a, b = (as_runtime_network(each.networks["pose"])(crops)["descriptor"] for each in (before, after))
+    assert (a * b).sum(1).min() > 0.9999
+    assert not torch.equal(before.networks["detector"].heat.weight, after.networks["detector"].heat.weight)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):

@@ -78,18 +78,19 @@ def _verdict(name: str, precision: str, graph: bytes, change: Change, latency_ms
 
 def _gate_half(name: str, graph: bytes, ranges: Mapping[str, float], judge: Judge) -> Verdict:
     """A CPU computes FP16 graphs in wider registers, so overflow is judged from the measured ranges."""
-    editor = graphs.Editor(graph)
+    editor, half = graphs.Editor(graph), graphs.to_half(graph)
     weights = {
         key: float(np.abs(editor.array(key)).max(initial=0))
         for key, each in editor.constants.items()
         if each.data_type == 1
     }
-    tensor, largest = max({**weights, **ranges}.items(), key=lambda item: item[1])
+    read = graphs.Editor(half).consumers
+    halved = [(key, value) for key, value in (weights | dict(ranges)).items() if f"{key}.half" in read]
+    tensor, largest = max(halved, key=lambda item: item[1], default=("", 0.0))
     if not largest < _HALF_HEADROOM:
         return Verdict(
             name, "fp16", False, len(graph) // 2, note=f"{tensor} reaches {largest:.3g}, which overflows FP16"
         )
-    half = graphs.to_half(graph)
     return _verdict(name, "fp16", half, judge(CpuRunner(half)))
 
 

@@ -21,9 +21,12 @@ Rounded = tuple[Array, Array]
 
 
 def round_layers(graph: bytes, inputs: Sequence[Array], layers: Sequence[str]) -> dict[str, Rounded]:
-    """Round the weights of some layers, named by their outputs, given typical inputs to the graph."""
+    """Round the weights of some layers, named by their outputs, given typical inputs to the graph.
+
+    Layers that share their weights get the rounding that suits the first of them.
+    """
     editor, rounded = Editor(graph), {}
-    nodes = [editor.producers[layer] for layer in layers]
+    nodes = {editor.producers[layer].input[1]: editor.producers[layer] for layer in reversed(layers)}.values()
     narrow = [
         node
         for node in nodes
@@ -37,8 +40,8 @@ def round_layers(graph: bytes, inputs: Sequence[Array], layers: Sequence[str]) -
         filters, features = filters / steps[:, None], seen.get(node.input[0])
         if features is not None and filters.shape[1] <= _WIDEST and features.shape[1] == weights.shape[1]:
             filters = _compensated(filters, _patches(features, weights.shape[2:]))
-        rounded[node.output[0]] = np.rint(filters).astype(np.int8).reshape(weights.shape), steps
-    return rounded
+        rounded[node.input[1]] = np.rint(filters).astype(np.int8).reshape(weights.shape), steps
+    return {layer: rounded[editor.producers[layer].input[1]] for layer in layers}
 
 
 def _activations(editor: Editor, names: set[str], inputs: Sequence[Array]) -> dict[str, Array]:

@@ -50,6 +50,7 @@ def main() -> None:
 @click.option(
     "--start-from", type=EXISTING, help="A .pose file to take first weights from, instead of the built-in one."
 )
+@click.option("--keep-pose", is_flag=True, help="Keep the pose network of --start-from, and train only the detector.")
 @click.option("--from-scratch", is_flag=True, help="Start from random weights.")
 @click.option(
     "--generated-share", type=click.FloatRange(0.02, 0.9), default=0.15, help="Of each batch; see the manual."

@@ -15,6 +15,7 @@ from posert.train.networks.blocks import folded
 from posert.train.pictures import as_runtime_network
 
 _MOST_MEDIAN_DEG = 0.1
+_WEIGHT_BITS = {"pose": 11, "detector": 7}  # the pose network corrects the detector's boxes anyway
 _CHECK_BYTES = 2_000_000
 
 _log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ def export_checkpoint(path: Path) -> tuple[Model, dict[str, Samples]]:
         if getattr(network, "is_teacher", False):
             raise ModelError(f"{path} is a teacher, which is not exported. Pass it to pose-train viewpoint --teacher.")
         few = Samples(samples[name].images[: max(_CHECK_BYTES // samples[name].images[0].nbytes, 4)])
-        graphs[name, "fp32"] = trace(folded(network), model.inputs(name, few.images))
+        graphs[name, "fp32"] = trace(folded(network), model.inputs(name, few.images), _WEIGHT_BITS[name])
         judge = judge_for(model, name, few, as_runtime_network(network), everything=True)
         change = judge(CpuRunner(graphs[name, "fp32"]))
         apart = (

@@ -32,8 +32,8 @@ class _FromBytes(nn.Module):
         return outputs
 
 
-def trace(network: nn.Module, examples: Sequence[Array]) -> bytes:
-    """Export one of our networks, dynamic in its batch only."""
+def trace(network: nn.Module, examples: Sequence[Array], bits: int = 11) -> bytes:
+    """Export one of our networks, dynamic in its batch only, with that many significant bits in its large weights."""
     wrapped = _FromBytes(network).eval()
     inputs = tuple(torch.from_numpy(np.repeat(array[:1], 2, 0)) for array in examples)
     with torch.no_grad():
@@ -41,7 +41,7 @@ def trace(network: nn.Module, examples: Sequence[Array]) -> bytes:
     batch = torch.export.Dim("batch")
     names = ["images", "category"][: len(inputs)]
     graph = to_onnx(wrapped, inputs, input_names=names, output_names=outputs, dynamic_shapes=[{0: batch}] * len(inputs))
-    return _with_short_weights(graph.SerializeToString())
+    return _with_short_weights(graph.SerializeToString(), bits)
 
 
 def to_onnx(program: Any, inputs: tuple[Tensor, ...], **options: Any) -> onnx.ModelProto:
@@ -58,11 +58,10 @@ def to_onnx(program: Any, inputs: tuple[Tensor, ...], **options: Any) -> onnx.Mo
     return model
 
 
-def _with_short_weights(graph: bytes) -> bytes:
-    """Round large weight tensors to FP16's 11 significant bits, which makes the zip a third smaller."""
-    editor = Editor(graph)
+def _with_short_weights(graph: bytes, bits: int) -> bytes:
+    """Round large weight tensors, so that they compress. FP16's 11 bits make the zip a third smaller."""
+    editor, step = Editor(graph), 1 << (24 - bits)
     for name, tensor in list(editor.constants.items()):
         if tensor.data_type == onnx.TensorProto.FLOAT and name.endswith("weight") and np.prod(tensor.dims) > 10_000:
-            bits = editor.array(name).view(np.uint32)
-            editor.constant(name, ((bits + np.uint32(0x1000)) & np.uint32(0xFFFFE000)).view(np.float32))
+            editor.constant(name, ((editor.array(name).view(np.uint32) + step // 2) // step * step).view(np.float32))
     return editor.serialise(editor.nodes)

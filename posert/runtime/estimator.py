@@ -31,6 +31,7 @@ _UNKNOWN_BELOW = -2.0  # log odds of presence under which a box holds nothing kn
 _FOLLOWED_ABOVE = 0.0
 _SCREEN_MARGIN = 6.0  # a loose first box hides some of the evidence
 _DETECTOR_WEIGHT = 2.0  # its focal loss shrinks its log odds
+_DETECTOR_BOX_SHARE = 0.3  # the two networks err differently, so a mix of their boxes beats either
 
 
 class _Shot(NamedTuple):
@@ -136,27 +137,29 @@ class PoseEstimator:
                     "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
                 )
             found = find(shot.frame_bgr)
-        if self.can_follow and self._looks > 1 and len(found.scores):
-            found = self._screen(shot, found)
-        if not len(found.scores):
+        boxes = found.boxes_xyxy
+        if self.can_follow and self._looks > 1 and len(boxes):
+            found, boxes = self._screen(shot, found)
+        if not len(boxes):
             return []
-        boxes, (views, answers) = found.boxes_xyxy, self._look(shot, found.boxes_xyxy, found.objects, self._looks)
+        views, answers = self._look(shot, boxes, found.objects, self._looks)
         is_real = np.ones(len(boxes), bool)
         if self.can_follow:
             boxes = _tightened(boxes, views, answers)
+            boxes = boxes + (found.boxes_xyxy - boxes) * _DETECTOR_BOX_SHARE
             is_real = self._is_real(boxes, answers, found.scores, 0)
         else:
             answers = answers._replace(scores=answers.scores * found.scores)
         poses = self._poses(shot, boxes, views.camera.unproject_boxes(boxes), views, answers, is_real)
         return sorted((pose for pose in poses if pose.label is not None), key=lambda pose: -pose.score)
 
-    def _screen(self, shot: _Shot, found: Candidates) -> Candidates:
-        """Let the pose network name each candidate and tighten its box, and drop those that show nothing."""
+    def _screen(self, shot: _Shot, found: Candidates) -> tuple[Candidates, Array]:
+        """Return the candidates that show something, as the pose network names them, and their tightened boxes."""
         views, answers = self._look(shot, found.boxes_xyxy, None, 1)
         boxes = _tightened(found.boxes_xyxy, views, answers)
         named = np.where(self._is_detected[answers.objects], answers.objects, found.objects)
         kept = self._is_real(boxes, answers, found.scores, _SCREEN_MARGIN)
-        return Candidates(boxes[kept], named[kept], found.scores[kept])
+        return Candidates(found.boxes_xyxy[kept], named[kept], found.scores[kept]), boxes[kept]
 
     def _is_real(self, boxes_xyxy: Array, answers: Answers, detector_scores: Array, margin: float) -> Array:
         """Mark the detections that both networks together believe in, and that no better one repeats."""

@@ -65,7 +65,7 @@ def calibrate(
     settings = replace(
         model.settings,
         added_score_weights=fit_score(match.features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG),
-        least_evidence=float(np.clip(np.percentile(evidence, 10) - 2 if len(evidence) else 0, 3, 7)),
+        least_evidence=float(np.clip(np.percentile(evidence, 10) - 2 if len(evidence) else 0, 2.5, 7)),
     )
     return Model(
         settings, tuple(dataclasses.replace(k, entry=e) for k, e in zip(objects, entries, strict=True)), model.graphs

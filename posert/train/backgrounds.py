@@ -1,5 +1,6 @@
 """Backgrounds: one large picture, tiled from photographs and generated patterns."""
 
+import math
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -50,11 +51,11 @@ class Backgrounds:
                 window = self._atlas[0, :, top : top + sprite.shape[1], left : left + sprite.shape[1]]
                 window.mul_(1 - sprite[3]).add_(sprite[:3])
 
-    def __call__(self, count: int, size_px: int) -> Tensor:
-        """Return (count, 3, size_px, size_px) from 0 to 1."""
+    def __call__(self, count: int, size_px: int, most_zoom: float = 2.2) -> Tensor:
+        """Return (count, 3, size_px, size_px) from 0 to 1, enlarged by at most `most_zoom`."""
         chance = Chance(count, self._atlas.device)
-        zoom = chance.uniform(-0.8, 0.7).exp()[:, 0] * (size_px / self._side_px)
-        linear = warps.turn_matrices(chance.uniform(0, 2 * torch.pi).flatten()) * zoom
+        step = chance.uniform(-math.log(most_zoom), 0.7).exp()[:, 0] * (size_px / self._side_px)
+        linear = warps.turn_matrices(chance.uniform(0, 2 * torch.pi).flatten()) * step
         grid = warps.sampling_grid(linear, chance.uniform(-1, 1, 2).flatten(1), size_px).view(1, -1, size_px, 2)
         strip = functional.grid_sample(self._atlas, grid, padding_mode="reflection", align_corners=False)
         windows = strip.view(3, count, size_px, size_px).transpose(0, 1)

@@ -67,7 +67,7 @@ class Studio:
         *,
         missed: Tensor | None = None,
         clean: Tensor | None = None,
-        jitter: float = 1.0,
+        jitter: Tensor | float = 1.0,
     ) -> Crops:
         """Return one crop per row of the bank.
 

@@ -12,6 +12,7 @@ import torch
 from posert.codebooks.build import SPACING_DEG, build_codebook
 from posert.codebooks.subject import Sources, Subject
 from posert.data.datasets import list_photographs
+from posert.errors import InputError
 from posert.geometry.symmetry import Symmetry, stack_groups
 from posert.runtime.answers import Network
 from posert.runtime.model import Entry, Known, Model, Settings
@@ -33,6 +34,7 @@ from posert.train.stock import Stock
 from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
+_POSE_SHARE = 0.75
 
 _log = logging.getLogger(__name__)
 
@@ -47,6 +49,8 @@ class DescriptorRecipe:
     upright: bool = False
     rgbd: bool = False
     detector: bool = True
+    keep_pose: bool = False
+    """Train only the detector, for the pose network of `start_from`."""
     generated_share: float = 0.15
     """How much of each batch is generated objects. More makes descriptors suit objects added later."""
     width: int = 32
@@ -59,6 +63,8 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     on_gpu, subjects = run.on_gpu, recipe.sources.read()
     photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
     start = Start(recipe.start_from, [subject.label for subject in subjects])
+    if recipe.keep_pose and not (recipe.detector and start.has_same_objects):
+        raise InputError("--keep-pose trains only a detector, for a --start-from model of the same objects in order.")
 
     def make_stock(scale: float) -> Stock:
         return Stock(subjects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd)
@@ -77,11 +83,11 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     objective = DescriptorObjective(network, groups).to(run.device)
     held_out = stock.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
     warmth = start.apply("pose", network, held_out.images[::4], ("descriptor", "box"))
-    parts = 4 if on_gpu else 1
+    parts, batch = (4, 1024) if on_gpu else (1, 128 if effort == 1 else 64)  # small batches waste a quarter of a CPU
 
     def make(number: int) -> Crops:
         run.reseed(number)
-        return stock.pairs(parts * (1024 if on_gpu else 64), recipe.generated_share)
+        return stock.pairs(parts * batch, recipe.generated_share)
 
     echo = Echo(make, parts, stock.turns)
     stage = Stage(
@@ -92,11 +98,14 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         lambda: _regression_score(objective, held_out),
     )
     reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg)
-    run.fit(stage, 0.6 if detection else 1.0, reserve_s)
+    if not recipe.keep_pose:
+        run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
+    elif warmth != "refine":
+        raise InputError(f"--keep-pose needs the --width that {recipe.start_from} was trained with.")
     networks: dict[str, torch.nn.Module] = {"pose": network}
     samples = {"pose": as_uint8(held_out.images[:: max(len(held_out.images) // _STORED_CROPS, 1) | 1][:_STORED_CROPS])}
     if detection:
-        run.fit(detection.stage(run, start, recipe.generated_share), 1.0, reserve_s)
+        run.fit(detection.stage(run, start, network, recipe.generated_share), 1.0, reserve_s)
         networks["detector"], samples["detector"] = detection.network, detection.sample_frames()
     if run.rank == 0:
         classes = detection.classes if detection else {}

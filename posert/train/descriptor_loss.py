@@ -13,7 +13,7 @@ from posert.train.networks.descriptor import DescriptorNet
 
 _SQUARED_PER_RAD = 2 / math.pi  # unit descriptors of opposite views are at right angles
 _RANK_WIDTH_RAD = math.radians(7)
-_WEIGHTS = {"pose": 1.0, "obj": 0.5, "qreg": 2.0, "rank": 0.4, "presence": 0.5, "certainty": 0.2, "box": 3.0}
+_WEIGHTS = {"pose": 1.0, "obj": 0.5, "qreg": 2.0, "rank": 0.4, "presence": 0.8, "certainty": 0.2, "box": 5.0}
 
 
 def pose_loss(squared: Tensor, angle_rad: Tensor, weight: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from posert.train.detector_loss import DetectorObjective
 from posert.train.echo import Echo
 from posert.train.loop import Run, Stage
 from posert.train.networks.blocks import placed
+from posert.train.networks.descriptor import DescriptorNet
 from posert.train.networks.detector import INPUT_WH, DetectorNet
 from posert.train.optimiser import small_network_optimisers
 from posert.train.pictures import as_uint8
@@ -23,7 +24,7 @@ from posert.train.stock import Stock
 from posert.train.warm_start import Start
 
 _SMALLEST_FRAME_PX = 200  # smaller photographs are ready-made crops, with nothing to find
-_TILES_PX = (128, 192, 128, 256, 128)  # small scenes are cheap; large ones hold near objects
+_TILES_PX = (128, 192, 160, 256, 160)  # small scenes are cheap; large ones hold near objects
 
 
 class DetectorTraining:
@@ -42,15 +43,16 @@ class DetectorTraining:
         self._stock = stock
         self._frames = Frames(framed, self.classes, max(INPUT_WH), device) if framed else None
 
-    def stage(self, run: Run, start: Start, clutter_weight: float) -> Stage:
-        """Return its training stage, from the given start."""
+    def stage(self, run: Run, start: Start, pose: DescriptorNet, clutter_weight: float) -> Stage:
+        """Return its training stage, on the features of a trained pose network."""
+        self.network.adopt_trunk(pose)
         held_out = self._scenes(48, 160, 0, held_out=True)
-        warmth = start.apply("detector", self.network, held_out.images, ("shape",))
+        warmth = start.apply("detector", self.network, held_out.images, ("reach",))
 
         def make(lane: int, number: int) -> Scenes:
             run.reseed(number * len(_TILES_PX) + lane)
             return self._scenes(
-                (320 if run.on_gpu else 20) * 128**2 // _TILES_PX[lane] ** 2, _TILES_PX[lane], number + lane
+                (320 if run.on_gpu else 16) * 128**2 // _TILES_PX[lane] ** 2, _TILES_PX[lane], number + lane
             )
 
         lanes = [Echo(partial(make, lane), 1, self._stock.turns) for lane in range(len(_TILES_PX))]
@@ -76,10 +78,11 @@ class DetectorTraining:
 
     def _score(self, scenes: Scenes) -> str:
         found = {name: value.cpu().numpy() for name, value in self.network(scenes.images).items()}
-        truth, classes, visible = (part.cpu().numpy() for part in scenes[1:])
+        truth, classes, visible = (part.cpu().numpy() for part in (scenes.boxes_xyxy, scenes.classes, scenes.visible))
         hits, correct = list[bool](), list[bool]()
         for index in range(len(truth)):
-            sure = found["scores"][index] > 0.4
+            sure = boxes.suppress(found["boxes"][index], found["scores"][index], found["classes"][index])
+            sure &= found["scores"][index] > 0.4
             overlaps: Any = boxes.iou(found["boxes"][index, sure], truth[index]) >= 0.5
             overlaps &= found["classes"][index, sure, None] == classes[index]
             hits += overlaps.any(0)[(classes[index] >= 0) & (visible[index] >= 0.7)].tolist()

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from posert.train.networks.blocks import Block
+from posert.train.networks.blocks import trained_blocks
 from posert.train.warm_start import Warmth
 
-_RATES = {"scratch": (0.02, 2e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest
+_RATES = {"scratch": (0.02, 4e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest
 _LONG_RUN_RATE = 0.012  # the many steps of a GPU do better with less
 
 
@@ -51,6 +51,6 @@ def small_network_optimisers(network: nn.Module, warmth: Warmth) -> list[torch.o
     """Return Muon for the blocks' filters, and AdamW for the rest. A warm start is turned more gently."""
     rate, other_rate = _RATES[warmth]
     rate = rate if next(network.parameters()).is_cpu else min(rate, _LONG_RUN_RATE)
-    filters = [block.conv.weight for block in network.modules() if isinstance(block, Block)]
-    rest = [weight for weight in network.parameters() if all(weight is not each for each in filters)]
+    filters = [block.conv.weight for block in trained_blocks(network).values()]
+    rest = [w for w in network.parameters() if w.requires_grad and all(w is not each for each in filters)]
     return [FilterMuon(filters, rate), torch.optim.AdamW(rest, other_rate, betas=(0.9, 0.98), weight_decay=0.01)]

@@ -22,7 +22,8 @@ from posert.train.workers import spread
 
 _SPRITE_PX = 72
 _PHOTO_ROLL_RAD = math.radians(12)
-_MISSED_SHARE = 0.08
+_MISSED_SHARE = 0.14
+_ROUGH_SHARE = 0.3
 
 
 def make_studio(
@@ -99,13 +100,15 @@ class Stock:
         partner_roll = roll + chance.normal(0.06 if bank.is_photographed else 0.12).flatten()
         missed = chance.happens(_MISSED_SHARE).flatten()
         clean = chance.happens(0.0 if bank.is_photographed or held_out else 0.25).flatten() & ~missed
+        # A detector's first box is far rougher than the one that is scored, and the network must find its way in.
+        rough = Chance(2 * count, chance.device).happens(0.0 if held_out else _ROUGH_SHARE).flatten()
         return self.studio.stage(
             bank,
             _interleave(rows, rows if held_out else nearest),
             _interleave(roll, partner_roll),
             missed=_interleave(missed, missed),
             clean=_interleave(torch.zeros_like(clean), clean),
-            jitter=0.6 if bank.is_photographed else 1.0,
+            jitter=0.6 if bank.is_photographed else 1 + 1.8 * rough,
         )
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from posert.runtime.model_file import load_model
-from posert.train.networks.blocks import Block
+from posert.train.networks.blocks import trained_blocks
 
 Warmth = Literal["scratch", "transfer", "refine"]
 
@@ -23,15 +23,15 @@ class Start:
     def __init__(self, path: Path | None, labels: Sequence[str]) -> None:
         self._path, self._model = path, load_model(path) if path else None
         heads = [(known.entry.head, known.entry.label) for known in self._model.objects] if self._model else []
-        self._is_same = heads == list(enumerate(labels))
+        self.has_same_objects = heads == list(enumerate(labels))
 
     def apply(self, name: str, network: nn.Module, images: Tensor, shared_heads: tuple[str, ...]) -> Warmth:
         """Set a network's weights, given typical inputs and the heads that suit any object."""
         if self._model is None or name not in self._model.networks:
             return "scratch"
-        heads = tuple(dict(network.named_children())) if self._is_same else shared_heads
+        heads = tuple(dict(network.named_children())) if self.has_same_objects else shared_heads
         if _copy(network, self._model.graphs[name, "fp32"], images, heads):
-            return "refine" if self._is_same else "transfer"
+            return "refine" if self.has_same_objects else "transfer"
         _log.warning("%s has another kind or width of %s network, so it starts from scratch", self._path, name)
         return "scratch"
 
@@ -46,7 +46,7 @@ def _copy(network: nn.Module, graph: bytes, images: Tensor, heads: tuple[str, ..
     stored = {
         each.name.removeprefix("network."): torch.tensor(onnx.numpy_helper.to_array(each)) for each in initialisers
     }
-    blocks = {name: block for name, block in network.named_modules() if isinstance(block, Block)}
+    blocks = trained_blocks(network)
     weights = {name: stored.get(f"{name}.conv.weight", torch.zeros(1, 1, 1, 1)) for name in blocks}
     if any(weights[name].shape[0] != block.conv.out_channels for name, block in blocks.items()):
         return False

@@ -27,6 +27,12 @@ class Block(nn.Module):
         return self.linear(features).relu()
 
 
+def trained_blocks(network: nn.Module) -> dict[str, Block]:
+    """Return the blocks that are not frozen, by name."""
+    modules = network.named_modules()
+    return {name: block for name, block in modules if isinstance(block, Block) and block.conv.weight.requires_grad}
+
+
 def folded(network: AnyModule) -> AnyModule:
     """Return a copy for inference, with each batch norm folded into its convolution."""
     network = copy.deepcopy(network).eval()

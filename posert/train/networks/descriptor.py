@@ -12,6 +12,18 @@ CROP_PX = 64
 _DESCRIPTOR_SIZE = 32
 
 
+def early_layers(channels: int, width: int) -> list[Block]:
+    """Return the layers down to an eighth of the input's size, which the detector shares."""
+    return [
+        Block(channels, width, 4, 2, 1),
+        Block(width, 2 * width, stride=2),
+        Block(2 * width, 2 * width),
+        Block(2 * width, 4 * width, stride=2),
+        Block(4 * width, 4 * width),
+        Block(4 * width, 4 * width),
+    ]
+
+
 class DescriptorNet(nn.Module):
     """Gives a descriptor, each object's quaternion, and what the crop holds and where.
 
@@ -25,12 +37,7 @@ class DescriptorNet(nn.Module):
         super().__init__()
         self.config = {"objects": objects, "channels": channels, "width": width}
         self.trunk = nn.Sequential(
-            Block(channels, width, 4, 2, 1),
-            Block(width, 2 * width, stride=2),
-            Block(2 * width, 2 * width),
-            Block(2 * width, 4 * width, stride=2),
-            Block(4 * width, 4 * width),
-            Block(4 * width, 4 * width),
+            *early_layers(channels, width),
             Block(4 * width, 6 * width, stride=2),
             Block(6 * width, 6 * width),
             Block(6 * width, 2 * width, 1),
