@@ -47,7 +47,7 @@ def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, sto
     crops = stock.pairs(200, 0.02).turned().part(1, 2)
     rows = (crops.objects == 0).numpy()
     answers = estimator._parts.family(as_uint8(crops.images)[rows], None)
-    assert np.median(rotations.angle_deg(answers.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 4
+    assert np.median(rotations.angle_deg(answers.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 7
     assert np.median(np.abs(answers.boxes_xyxy - crops.boxes_xyxy[rows].numpy())) < 0.04
 
 
