@@ -5,39 +5,30 @@ from __future__ import annotations
 import threading
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from posert.arrays import Array, logit
+from posert.arrays import Array
 from posert.errors import InputError
-from posert.geometry import boxes as box_geometry
 from posert.geometry import rotations
 from posert.geometry.camera import Camera
-from posert.geometry.crop import Views, crop, face_boxes, with_depth
+from posert.geometry.crop import Views
 from posert.runtime import inputs
 from posert.runtime.answers import Answers
-from posert.runtime.detector import Candidates
-from posert.runtime.looks import SecondLook
+from posert.runtime.looks import Looker, Shot
 from posert.runtime.model import BUILT_IN, Model
 from posert.runtime.model_file import load_model
 from posert.runtime.parts import Parts, open_parts
 from posert.runtime.placement import Placement
 from posert.runtime.pose import Pose
+from posert.runtime.verifying import Verifier, tightened
 
 _UNKNOWN_BELOW = -2.0  # log odds of presence under which a box holds nothing known
 _FOLLOWED_ABOVE = 0.0
-_SCREEN_MARGIN = 6.0  # a loose first box hides some of the evidence
-_DETECTOR_WEIGHT = 2.0  # its focal loss shrinks its log odds
-_DETECTOR_BOX_SHARE = 0.3  # the two networks err differently, so a mix of their boxes beats either
-
-
-class _Shot(NamedTuple):
-    frame_bgr: Array
-    camera: Camera | None
-    depth_m: Array | None
 
 
 class PoseEstimator:
@@ -70,10 +61,8 @@ class PoseEstimator:
             known.entry.label: known.bounds_m for known in self.model.objects if known.bounds_m is not None
         }
         self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
-        self._is_detected = np.array([known.entry.detector_class is not None for known in self.model.objects])
         self._placement = Placement(self.model.objects)
-        kind = self.model.settings.second_look
-        self._looks, self._second_look = looks, SecondLook(kind, self.model.objects) if kind else None
+        self._looks, self._looker, self._verify = looks, Looker(self.model), Verifier(self.model)
         self._lock = threading.Lock()
         with ExitStack() as resources:
             parts = open_parts(self.model, backend, precision, threads, search, detector, refine, resources)
@@ -103,7 +92,7 @@ class PoseEstimator:
         objects = inputs.checked_labels(labels, len(boxes), self._indices)
         if not len(boxes):
             return []
-        views, answers = self._look(shot, boxes, objects, self._looks)
+        views, answers = self._looker(self._read, shot, boxes, objects, self._looks)
         is_known = answers.presence > _UNKNOWN_BELOW
         return self._poses(
             shot, boxes, views.edges, views, answers, is_known if objects is None else is_known | (objects >= 0)
@@ -122,13 +111,13 @@ class PoseEstimator:
         objects = inputs.checked_labels(labels, len(boxes), self._indices)
         if not len(boxes):
             return []
-        views, answers = self._look(shot, boxes, objects, 1)
-        boxes = _tightened(boxes, views, answers)
+        views, answers = self._looker(self._read, shot, boxes, objects, 1)
+        boxes = tightened(boxes, views, answers)
         return self._poses(
             shot, boxes, views.camera.unproject_boxes(boxes), views, answers, answers.presence > _FOLLOWED_ABOVE
         )
 
-    def _detect(self, shot: _Shot) -> list[Pose]:
+    def _detect(self, shot: Shot) -> list[Pose]:
         with self._lock:
             find = self._open_parts().find
             if find is None:
@@ -137,57 +126,30 @@ class PoseEstimator:
                     "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
                 )
             found = find(shot.frame_bgr)
-        boxes = found.boxes_xyxy
-        if self.can_follow and self._looks > 1 and len(boxes):
-            found, boxes = self._screen(shot, found)
-        if not len(boxes):
-            return []
-        views, answers = self._look(shot, boxes, found.objects, self._looks)
-        is_real = np.ones(len(boxes), bool)
-        if self.can_follow:
-            boxes = _tightened(boxes, views, answers)
-            boxes = boxes + (found.boxes_xyxy - boxes) * _DETECTOR_BOX_SHARE
-            is_real = self._is_real(boxes, answers, found.scores, 0)
+        look = partial(self._looker, self._read, shot)
+        if self.can_follow and (verified := self._verify(look, found, self._looks)):
+            views, answers, boxes, _, is_real = verified
+        elif not self.can_follow and len(boxes := found.boxes_xyxy):
+            views, answers = look(boxes, found.objects, self._looks)
+            answers, is_real = answers._replace(scores=answers.scores * found.scores), np.ones(len(boxes), bool)
         else:
-            answers = answers._replace(scores=answers.scores * found.scores)
+            return []
         poses = self._poses(shot, boxes, views.camera.unproject_boxes(boxes), views, answers, is_real)
         return sorted((pose for pose in poses if pose.label is not None), key=lambda pose: -pose.score)
 
-    def _screen(self, shot: _Shot, found: Candidates) -> tuple[Candidates, Array]:
-        """Return the candidates that show something, as the pose network names them, and their tightened boxes."""
-        views, answers = self._look(shot, found.boxes_xyxy, None, 1)
-        boxes = _tightened(found.boxes_xyxy, views, answers)
-        named = np.where(self._is_detected[answers.objects], answers.objects, found.objects)
-        kept = self._is_real(boxes, answers, found.scores, _SCREEN_MARGIN)
-        return Candidates(found.boxes_xyxy[kept], named[kept], found.scores[kept]), boxes[kept]
-
-    def _is_real(self, boxes_xyxy: Array, answers: Answers, detector_scores: Array, margin: float) -> Array:
-        """Mark the detections that both networks together believe in, and that no better one repeats."""
-        evidence = answers.presence + logit(answers.scores, 1e-4) + _DETECTOR_WEIGHT * logit(detector_scores, 1e-4)
-        is_enough: Array = evidence > self.model.settings.least_evidence - margin
-        return is_enough & box_geometry.suppress(boxes_xyxy, evidence, answers.objects)
-
-    def _checked(self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None) -> _Shot:
+    def _checked(self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None) -> Shot:
         frame_bgr = inputs.checked_frame(frame_bgr)
         camera = inputs.checked_camera(camera, frame_bgr)
         if depth_m is None and self.model.settings.rgbd:
             raise InputError("This model was trained with --rgbd, so it needs depth_m and a camera.")
-        return _Shot(frame_bgr, camera, None if depth_m is None else inputs.checked_depth(depth_m, frame_bgr, camera))
+        return Shot(frame_bgr, camera, None if depth_m is None else inputs.checked_depth(depth_m, frame_bgr, camera))
 
-    def _look(self, shot: _Shot, boxes_xyxy: Array, objects: Array | None, looks: int) -> tuple[Views, Answers]:
-        """Crop along each box's ray, and run the network."""
-        settings, views = self.model.settings, face_boxes(boxes_xyxy, shot.camera)
-        crops = crop(shot.frame_bgr, views, settings.crop_px)
-        if settings.rgbd and shot.depth_m is not None:
-            crops = with_depth(crops, shot.depth_m, views)
+    def _read(self, crops: Array, objects: Array | None) -> Answers:
         with self._lock:
-            family = self._open_parts().family
-            if looks > 1 and self._second_look:
-                return views, self._second_look(family, crops, objects)
-            return views, family(crops, objects)
+            return self._open_parts().family(crops, objects)
 
     def _poses(
-        self, shot: _Shot, boxes: Array, edges: Array, views: Views, answers: Answers, is_known: Array
+        self, shot: Shot, boxes: Array, edges: Array, views: Views, answers: Answers, is_known: Array
     ) -> list[Pose]:
         """Turn the answers back into the camera frame, and place them."""
         quaternions = rotations.multiply(views.turn_xyzw, answers.quaternions_xyzw)
@@ -217,11 +179,3 @@ class PoseEstimator:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-def _tightened(boxes_xyxy: Array, views: Views, answers: Answers) -> Array:
-    """Return the boxes as the pose network sees them, wherever that makes sense."""
-    if answers.boxes_xyxy is None:
-        return boxes_xyxy
-    tight = views.boxes_in_frame(answers.boxes_xyxy)
-    return np.where((box_geometry.shorter_side(tight) > 1)[:, None], tight, boxes_xyxy)

@@ -1,6 +1,7 @@
-"""A second look at each crop, turned or mirrored. A network errs differently on it, so the two average out."""
+"""Looking at boxes in a frame, once or twice."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -8,8 +9,10 @@ import numpy as np
 from posert.arrays import Array
 from posert.codebooks import refine
 from posert.geometry import rotations
+from posert.geometry.camera import Camera
+from posert.geometry.crop import Views, crop, face_boxes, with_depth
 from posert.runtime.answers import Answers, Family
-from posert.runtime.model import Known
+from posert.runtime.model import Known, Model
 
 _HALF_TURN = rotations.multiply(np.array([0.0, 0, 1, 0]), np.eye(4))
 _MIRROR = np.diag([1.0, -1, -1, 1])
@@ -21,8 +24,38 @@ _KINDS = {
 }
 
 
+class Shot(NamedTuple):
+    """A frame, and what else is known of it."""
+
+    frame_bgr: Array
+    camera: Camera | None = None
+    depth_m: Array | None = None
+
+
+class Looker:
+    """Crops along each box's ray, and runs the network."""
+
+    def __init__(self, model: Model) -> None:
+        self._settings, kind = model.settings, model.settings.second_look
+        self._second_look = SecondLook(kind, model.objects) if kind else None
+
+    def __call__(
+        self, family: Family, shot: Shot, boxes_xyxy: Array, objects: Array | None, looks: int
+    ) -> tuple[Views, Answers]:
+        views = face_boxes(boxes_xyxy, shot.camera)
+        crops = crop(shot.frame_bgr, views, self._settings.crop_px)
+        if self._settings.rgbd and shot.depth_m is not None:
+            crops = with_depth(crops, shot.depth_m, views)
+        if looks > 1 and self._second_look:
+            return views, self._second_look(family, crops, objects)
+        return views, family(crops, objects)
+
+
 class SecondLook:
-    """Runs both looks in one batch. Where they disagree, the surer one stands, with a lower score."""
+    """Runs each crop with its turned or mirrored twin. A network errs differently on them, so the two average out.
+
+    Where they disagree, the surer one stands, with a lower score.
+    """
 
     def __init__(self, kind: str, objects: Sequence[Known]) -> None:
         self._flip, self._undo_quaternion, undo_box = _KINDS[kind]

@@ -32,6 +32,8 @@ class Entry(Struct, frozen=True):
     symmetry: Symmetry = Symmetry()
     regression_trust: Annotated[float, Meta(ge=0, le=1)] = 0.0
     score_weights: ScoreWeights = (0.0,) * SCORE_FEATURES
+    false_evidence: float = 0.0
+    """The evidence that other things seldom pass. A detection needs this as well as the model's `least_evidence`."""
 
 
 class Verdict(Struct, frozen=True):

@@ -22,6 +22,7 @@ from posert.train.crops import Crops
 from posert.train.descriptor_loss import DescriptorObjective, quaternion_loss
 from posert.train.detector import DetectorTraining
 from posert.train.echo import Echo
+from posert.train.false_alarms import empty_frames, with_false_evidence
 from posert.train.loop import Budget, Run, Stage
 from posert.train.networks.blocks import folded, placed
 from posert.train.networks.descriptor import CROP_PX, DescriptorNet
@@ -35,6 +36,7 @@ from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
 _POSE_SHARE = 0.75
+_CROPS_PER_FRAME = 50  # about what detecting and checking cost
 
 _log = logging.getLogger(__name__)
 
@@ -97,7 +99,8 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         small_network_optimisers(network, warmth),
         lambda: _regression_score(objective, held_out),
     )
-    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg)
+    empties = round(10 + 290 * effort) if detection and not recipe.rgbd else 0
+    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg, empties)
     if not recipe.keep_pose:
         run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
     elif warmth != "refine":
@@ -121,6 +124,9 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         model = Model(settings, _learn_objects(exact, subjects, classes, recipe, spacing_deg))
         truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
         model = calibrate(model, [len(s.photographs) for s in subjects], exact(as_uint8(held_out.images)), *truth)
+        if empties:
+            detector = as_runtime_network(folded(networks["detector"]))
+            model = with_false_evidence(model, exact, detector, empty_frames(stock, photographs, empties))
         save_checkpoint(Checkpoint(model, networks, samples), output)
     run.close()
 
@@ -149,9 +155,9 @@ def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
 
 
 def _finishing_time_s(
-    network: DescriptorNet, subjects: Sequence[Subject], held_out: Crops, spacing_deg: float
+    network: DescriptorNet, subjects: Sequence[Subject], held_out: Crops, spacing_deg: float, frames: int
 ) -> float:
-    """Estimate, generously, how long the codebooks and the score will take."""
+    """Estimate, generously, how long the codebooks, the score and the thresholds will take."""
     encode, crops = as_runtime_network(folded(network)), as_uint8(held_out.images[:30])
     encode(crops)
     began = time.monotonic()
@@ -159,7 +165,7 @@ def _finishing_time_s(
     per_crop_s = (time.monotonic() - began) / len(crops) + 4e-4
     views = 8 * np.pi**2 / np.radians(spacing_deg) ** 3
     count = sum(views * (subject.mesh is not None) + 2 * len(subject.photographs) for subject in subjects)
-    return float(5 + 1.3 * per_crop_s * (count + len(held_out.images)))
+    return float(5 + 1.3 * per_crop_s * (count + len(held_out.images) + _CROPS_PER_FRAME * frames))
 
 
 def _learn_objects(
