@@ -1,6 +1,7 @@
 from dataclasses import replace
 from functools import partial
 
+import cv2
 import numpy as np
 from msgspec import structs
 
@@ -11,7 +12,7 @@ from posert.runtime.detector import Candidates
 from posert.runtime.looks import Looker, Shot
 from posert.runtime.model_file import load_model, save_model
 from posert.runtime.parts import open_network
-from posert.train.false_alarms import with_false_evidence
+from posert.train.false_alarms import empty_frames, with_false_evidence
 from tests.world import CAMERA, background, random_shots
 
 
@@ -43,3 +44,11 @@ def test_thresholds_from_empty_frames_stop_false_poses_and_keep_true_ones(estima
     false_before, false_after = (sum(len(each.estimate(frame)) for frame in frames) for each in (before, after))
     assert false_before > 30 and false_after <= 2 * len(objects) + 1
     assert after.estimate(shot.image)[0].label == "paper_box"
+
+
+def test_empty_frames_come_from_all_the_photographs_at_a_cameras_size(tmp_path):
+    paths = [tmp_path / f"{index}.png" for index in range(60)]
+    for index, path in enumerate(paths):
+        cv2.imwrite(str(path), np.full((10, 1280 if index < 30 else 100, 3), index, np.uint8))
+    frames = [(frame.shape, frame.max()) for frame in empty_frames(None, paths, 3)]
+    assert frames == [((5, 640, 3), 0), ((5, 640, 3), 20), ((10, 100, 3), 40)]

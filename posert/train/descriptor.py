@@ -99,8 +99,9 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         small_network_optimisers(network, warmth),
         lambda: _regression_score(objective, held_out),
     )
-    empties = round(10 + 290 * effort) if detection and not recipe.rgbd else 0
-    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg, empties)
+    # Read now, so that a broken photograph stops the run before it has trained.
+    empties = list(empty_frames(stock, photographs, round(10 + 290 * effort))) if detection and not recipe.rgbd else []
+    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg, len(empties))
     if not recipe.keep_pose:
         run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
     elif warmth != "refine":
@@ -126,7 +127,7 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         model = calibrate(model, [len(s.photographs) for s in subjects], exact(as_uint8(held_out.images)), *truth)
         if empties:
             detector = as_runtime_network(folded(networks["detector"]))
-            model = with_false_evidence(model, exact, detector, empty_frames(stock, photographs, empties))
+            model = with_false_evidence(model, exact, detector, empties)
         save_checkpoint(Checkpoint(model, networks, samples), output)
     run.close()
 
