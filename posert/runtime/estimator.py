@@ -126,12 +126,14 @@ class PoseEstimator:
                     "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
                 )
             found = find(shot.frame_bgr)
+        if not len(boxes := found.boxes_xyxy):
+            return []
         look = partial(self._looker, self._read, shot)
-        if self.can_follow and (verified := self._verify(look, found, self._looks)):
-            views, answers, boxes, _, is_real = verified
-        elif not self.can_follow and len(boxes := found.boxes_xyxy):
+        if not self.can_follow:
             views, answers = look(boxes, found.objects, self._looks)
             answers, is_real = answers._replace(scores=answers.scores * found.scores), np.ones(len(boxes), bool)
+        elif verified := self._verify(look, found, self._looks):
+            views, answers, boxes, _, is_real = verified
         else:
             return []
         poses = self._poses(shot, boxes, views.camera.unproject_boxes(boxes), views, answers, is_real)

@@ -83,6 +83,6 @@ def _evidence(answers: Answers, detector_scores: Array) -> Array:
 def tightened(boxes_xyxy: Array, views: Views, answers: Answers) -> Array:
     """Return the boxes as the pose network sees them, wherever that makes sense."""
     if answers.boxes_xyxy is None:
-        return boxes_xyxy.copy()
+        return boxes_xyxy
     tight = views.boxes_in_frame(answers.boxes_xyxy)
     return np.where((shorter_side(tight) > 1)[:, None], tight, boxes_xyxy)
