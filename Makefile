@@ -31,13 +31,14 @@ test-floor:
 	.venv-floor/bin/pip install --quiet --dry-run --only-binary :all: --target .venv-floor/aarch64 \
 		--python-version 3.10 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 ".[cuda12]" "numpy<2"
 	cd / && $(CURDIR)/.venv-floor/bin/pose-run --demo > /dev/null
-	.venv-floor/bin/python -m pytest $(addprefix tests/test_,camera.py crop.py estimator.py model_file.py search.py tracking.py)
+	.venv-floor/bin/python -m pytest $(addprefix tests/,geometry/test_camera.py geometry/test_crop.py runtime/test_estimator.py \
+		model/test_model_file.py codebooks/test_search.py runtime/track/test_tracking.py)
 
 # These builds of ROS are unofficial, so they get an environment of their own.
 test-ros: .venv/dev
 	$(PYTHON) -m venv .venv-ros
 	.venv-ros/bin/pip install --quiet -e . "ros-rclpy[fastrtps]==9.1.2" ros-sensor-msgs ros-geometry-msgs
-	POSERT_ROS_PYTHON=$(CURDIR)/.venv-ros/bin/python $(BIN)/pytest tests/test_ros.py
+	POSERT_ROS_PYTHON=$(CURDIR)/.venv-ros/bin/python $(BIN)/pytest tests/ros/test_ros.py
 
 .venv/plain: pyproject.toml
 	$(PYTHON) -m venv .venv

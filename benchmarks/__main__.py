@@ -14,11 +14,11 @@ import numpy as np
 from benchmarks.peers import FlatSearch, assemble, peers_for
 from benchmarks.workloads import WORKLOADS, Step, Workload
 from posert import PoseEstimator
+from posert.arrays import Network
+from posert.backends.cpu import usable_cores
 from posert.geometry.boxes import iou
 from posert.geometry.symmetry import Symmetry
-from posert.runtime.answers import Network
-from posert.runtime.backends.cpu import usable_cores
-from posert.runtime.model import Model
+from posert.model.model import Model
 
 _ROUNDS = 3
 _SETTLE_S = 0.06  # for the last contender's spinning threads to go to sleep

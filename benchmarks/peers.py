@@ -14,18 +14,21 @@ import onnx
 import onnxruntime
 
 from posert import BackendError, PoseEstimator
-from posert.arrays import Array
+from posert.arrays import Array, Network
+from posert.backends.choice import describe
+from posert.backends.cuda import tensorrt
+from posert.backends.cuda.device import Device
+from posert.backends.cuda.runner import GpuRunner
+from posert.backends.self_check import probe_inputs
 from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import NEIGHBOURS
-from posert.runtime.answers import Family, Network
-from posert.runtime.backends import cuda, graphs, tensorrt
-from posert.runtime.backends.choice import describe
-from posert.runtime.backends.gpu import GpuRunner
-from posert.runtime.backends.probe import probe_inputs
-from posert.runtime.descriptor import DescriptorFamily
-from posert.runtime.detector import OwnDetector
-from posert.runtime.model import Model
-from posert.runtime.viewpoint import ViewpointFamily
+from posert.graphs.editor import Editor
+from posert.graphs.half import to_half
+from posert.model.model import Model
+from posert.runtime.detect.detector import OwnDetector
+from posert.runtime.predict.descriptor import DescriptorFamily
+from posert.runtime.predict.predictions import Family
+from posert.runtime.predict.viewpoint import ViewpointFamily
 
 Peer = Callable[..., Network]
 """Takes a model, the name of one of its networks and `threads`, and starts that network."""
@@ -94,14 +97,14 @@ def _pytorch(device: str, *, compiled: bool = False) -> Peer:
     def start(model: Model, name: str, threads: int) -> Network:
         import torch
 
-        from posert.train.networks.blocks import folded, placed
-        from posert.train.networks.descriptor import DescriptorNet
-        from posert.train.networks.detector import DetectorNet
-        from posert.train.networks.viewpoint import ViewpointNet
+        from posert.train.blocks import folded, placed
+        from posert.train.descriptor.network import DescriptorNet
+        from posert.train.detector.network import DetectorNet
+        from posert.train.viewpoint.network import ViewpointNet
 
         torch.set_num_threads(threads)
         torch.backends.cudnn.benchmark = True
-        editor = graphs.Editor(model.graphs[name, "fp32"])
+        editor = Editor(model.graphs[name, "fp32"])
         weights = {key.removeprefix("network."): torch.tensor(editor.array(key)) for key in editor.constants}
         network: Any
         if name == "detector":
@@ -137,7 +140,7 @@ def _pytorch(device: str, *, compiled: bool = False) -> Peer:
     return start
 
 
-class _WithoutGraphs(cuda.Device):
+class _WithoutGraphs(Device):
     def record(self, work: Callable[[], None]) -> None:
         return None
 
@@ -148,7 +151,7 @@ def _stock_tensorrt(model: Model, name: str, threads: int) -> Network:
     examples = probe_inputs(model, name)
     outputs = _stock_onnxruntime("CPUExecutionProvider")(model, name, threads)(*examples)
     with _WithoutGraphs() as device:
-        engine = tensorrt.TensorRtEngine(trt, tensorrt.build_plan(trt, graphs.to_half(graph), batches), device, batches)
+        engine = tensorrt.TensorRtEngine(trt, tensorrt.build_plan(trt, to_half(graph), batches), device, batches)
     return GpuRunner(device, engine, dict(zip(("images", "category"), examples, strict=False)), outputs, batches)
 
 

@@ -14,8 +14,8 @@ import cv2
 import numpy as np
 
 from posert import Camera, PoseEstimator, Tracker, open_source
-from posert.runtime.live import LiveSource
-from posert.runtime.model import BUILT_IN
+from posert.model.model import BUILT_IN
+from posert.sources.live import LiveSource
 from tests.stream import Stream
 
 ROOT = Path(__file__).parents[1]

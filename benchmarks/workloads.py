@@ -12,16 +12,17 @@ from msgspec import structs
 
 from posert import Camera, Pose, PoseEstimator, Tracker, open_source
 from posert.arrays import Array
-from posert.codebooks.build import build_codebook, rendered_crops
 from posert.data.datasets import read_dataset
 from posert.data.images import read_image
 from posert.data.sample import by_frame
 from posert.geometry.symmetry import Symmetry
+from posert.model.file import load_model
+from posert.model.manifest import Entry, Verdict
+from posert.model.model import BUILT_IN, Known, Model
+from posert.onboarding.codebook_crops import build_codebook, rendered_crops
 from posert.render.raycast import Renderer
 from posert.render.shapes import random_object
-from posert.runtime.model import BUILT_IN, Entry, Known, Model, Verdict
-from posert.runtime.model_file import load_model
-from posert.runtime.parts import open_network
+from posert.runtime.pipeline import open_network
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
@@ -144,7 +145,7 @@ def paper() -> Model:
     from posert.calib import quantise
     from posert.calib.rounding import round_layers
     from posert.export.tracing import trace
-    from posert.train.networks.viewpoint import ViewpointNet
+    from posert.train.viewpoint.network import ViewpointNet
 
     torch.manual_seed(0)
     verdicts = tuple(Verdict("pose", precision, True, 0) for precision in ("fp16", "int8"))

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from posert.codebooks.build import photographed_crops
 from posert.data.labels import read_labels
 from posert.geometry.rotations import to_matrix
+from posert.onboarding.codebook_crops import photographed_crops
 
 # A network must be trained on the crops that it will be given: square, along the ray, 1.3 times the box.
 crops, turns = map(np.concatenate, zip(*photographed_crops(read_labels(Path(sys.argv[1])), 32), strict=True))

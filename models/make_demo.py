@@ -13,12 +13,12 @@ import numpy as np
 from posert import Camera
 from posert.arrays import Array
 from posert.geometry import rotations
+from posert.model.model import BUILT_IN
 from posert.render.mesh import Mesh
 from posert.render.mesh_files import load_object
 from posert.render.patterns import clouds
 from posert.render.raycast import Renderer
 from posert.render.scene import draw_scene
-from posert.runtime.model import BUILT_IN
 
 FRAMES = 120
 

@@ -7,11 +7,12 @@ from posert.errors import BackendError, ExportError, InputError, ModelError, Pos
 
 if TYPE_CHECKING:
     from posert.geometry.camera import Camera
-    from posert.runtime.draw import draw_poses
     from posert.runtime.estimator import PoseEstimator
     from posert.runtime.pose import Pose
-    from posert.runtime.sources import Frame, open_source
-    from posert.runtime.tracking import Track, Tracker
+    from posert.runtime.track.tracker import Track, Tracker
+    from posert.sources.frames import Frame
+    from posert.sources.opening import open_source
+    from posert.viz.draw import draw_poses
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,13 +35,13 @@ __all__ = [
 # numpy, OpenCV and ONNX Runtime start threads as they load, so they wait until they are needed.
 _HOMES = {
     "Camera": "geometry.camera",
-    "Frame": "runtime.sources",
+    "Frame": "sources.frames",
     "Pose": "runtime.pose",
     "PoseEstimator": "runtime.estimator",
-    "Track": "runtime.tracking",
-    "Tracker": "runtime.tracking",
-    "draw_poses": "runtime.draw",
-    "open_source": "runtime.sources",
+    "Track": "runtime.track.tracker",
+    "Tracker": "runtime.track.tracker",
+    "draw_poses": "viz.draw",
+    "open_source": "sources.opening",
 }
 
 if not TYPE_CHECKING:

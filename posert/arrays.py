@@ -4,12 +4,15 @@ A frame's arrays are tiny, so numpy's cost per call is all that counts. `a.dot(b
 and `take` a quarter of indexing by an array, so the per-frame path uses those.
 """
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Network = Callable[..., Mapping[str, Array]]
+"""Takes a graph's inputs, in order, to its outputs by name."""
 
 
 def inner(a: Array, b: Array) -> Array:

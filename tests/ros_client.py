@@ -14,8 +14,8 @@ from rclpy.qos import qos_profile_sensor_data
 from sensor_msgs.msg import CameraInfo, Image
 
 from posert import Camera, PoseEstimator, open_source
+from posert.model.model import BUILT_IN
 from posert.ros import node as ours
-from posert.runtime.model import BUILT_IN
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"]
 camera, frame = Camera.load(BUILT_IN.with_name("demo.yaml")), next(iter(open_source(BUILT_IN.with_name("demo.mp4"))))

@@ -12,7 +12,7 @@ from types import ModuleType
 import numpy as np
 from cuda.bindings import driver as real_driver
 
-from posert.runtime.backends.cpu import CpuRunner
+from posert.backends.cpu import CpuRunner
 
 _TYPES = {"bytes": ("Buffer", "buffer"), "tuple": ("tuple", "Dims"), "int": ("int", "SupportsInt"), "str": ("str",)}
 

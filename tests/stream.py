@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 
-from posert.runtime.model import BUILT_IN
+from posert.model.model import BUILT_IN
 
 
 class Stream:

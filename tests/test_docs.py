@@ -12,7 +12,7 @@ import cv2
 import pytest
 
 from posert import open_source
-from posert.runtime.model import BUILT_IN
+from posert.model.model import BUILT_IN
 from tests.world import ROOT, command, random_shots, write_labelled
 
 PAGES = [ROOT / "README.md", ROOT / "models/README.md", *sorted(ROOT.glob("docs/*.md"))]

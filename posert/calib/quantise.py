@@ -12,7 +12,7 @@ from onnxruntime.quantization import CalibrationDataReader, CalibrationMethod, c
 
 from posert.arrays import Array
 from posert.calib.rounding import Rounded
-from posert.runtime.backends.graphs import RESHAPING, WEIGHTED, Editor
+from posert.graphs.editor import RESHAPING, WEIGHTED, Editor
 
 _SMALLEST = {"Conv": 1000, "Gemm": 200_000}  # weights; below this a layer is a head, and costs nothing
 _BATCH_BYTES = 400_000

@@ -7,8 +7,8 @@ import onnx
 from numpy.lib.stride_tricks import sliding_window_view
 
 from posert.arrays import Array
-from posert.runtime.backends.cpu import CpuRunner
-from posert.runtime.backends.graphs import Editor
+from posert.backends.cpu import CpuRunner
+from posert.graphs.editor import Editor
 
 LEVELS = 63  # 7 bits: 255 x 63 x 2 fits the 16-bit sums of processors without VNNI
 _WIDEST = 1200  # inputs to a filter; in wider ones the errors average out by themselves

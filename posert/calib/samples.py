@@ -10,17 +10,17 @@ from typing import TypeVar
 import numpy as np
 
 from posert.arrays import Array
-from posert.codebooks.build import photographed_crops
 from posert.data.datasets import is_labelled, read_dataset
 from posert.data.images import read_image
 from posert.data.sample import Sample, by_frame, crop_samples
 from posert.errors import InputError
 from posert.evaluation.bop_labels import relabel
 from posert.geometry.crop import crop, face_boxes
+from posert.model.model import Model
+from posert.onboarding.codebook_crops import photographed_crops
+from posert.runtime.detect.letterbox import letterbox
 from posert.runtime.estimator import PoseEstimator
-from posert.runtime.letterbox import letterbox
-from posert.runtime.model import Model
-from posert.runtime.sources import open_source
+from posert.sources.opening import open_source
 
 _MOST_CROPS, _MOST_FRAMES = 600, 100
 _Item = TypeVar("_Item")

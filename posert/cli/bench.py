@@ -29,11 +29,11 @@ def main(model: Path | None, source: Path | None, count: int, seconds: float, as
     \b
     Example: pose-bench drill.pose --boxes 8
     """
+    from posert.backends.choice import usable
     from posert.evaluation.timing import time_stages
-    from posert.runtime.backends.choice import usable
-    from posert.runtime.model import BUILT_IN
-    from posert.runtime.model_file import load_model
-    from posert.runtime.sources import open_source
+    from posert.model.file import load_model
+    from posert.model.model import BUILT_IN
+    from posert.sources.opening import open_source
 
     model = model or BUILT_IN
     with open_source(source or BUILT_IN.with_name("demo.mp4")) as frames:

@@ -12,7 +12,7 @@ import click
 from posert.cli.command import EXISTING, HELP, PATH, ListCommand, check_output, guarded, object_options, print_table
 
 if TYPE_CHECKING:
-    from posert.runtime.model import Model
+    from posert.model.model import Model
 
 _log = logging.getLogger(__name__)
 _output = click.option("-o", "--output", type=PATH, help="Write here instead of changing MODEL.")
@@ -36,7 +36,7 @@ def list_(model: Path) -> None:
     \b
     Example: pose-codebook list model.pose
     """
-    from posert.runtime.model_file import load_model
+    from posert.model.file import load_model
 
     loaded, rows = load_model(model), []
     for known in loaded.objects:
@@ -60,8 +60,8 @@ def add(model: Path, output: Path | None, upright: bool, **sources: Any) -> None
     \b
     Example: pose-codebook add model.pose --mesh part.stl --units mm
     """
-    from posert.codebooks.subject import Sources
-    from posert.runtime.editing import add_objects
+    from posert.onboarding.editing import add_objects
+    from posert.onboarding.object_files import Sources
 
     _edit(model, output, lambda loaded: add_objects(loaded, Sources(**sources).read(), upright=upright))
 
@@ -77,15 +77,15 @@ def remove(model: Path, labels: list[str], output: Path | None) -> None:
     \b
     Example: pose-codebook remove model.pose part
     """
-    from posert.runtime.editing import remove_objects
+    from posert.onboarding.editing import remove_objects
 
     _edit(model, output, lambda loaded: remove_objects(loaded, labels))
 
 
 def _edit(path: Path, output: Path | None, change: Callable[[Model], Model]) -> None:
     """Apply a change under a lock, so that two edits at once both take effect."""
-    from posert.runtime.cache import Slot
-    from posert.runtime.model_file import load_model, save_model
+    from posert.cache import Slot
+    from posert.model.file import load_model, save_model
 
     output = output or path
     with Slot(b"", "edit", output.resolve()).locked():

@@ -73,7 +73,7 @@ def _packages() -> Iterator[Finding]:
 
 
 def _cameras() -> Iterator[Finding]:
-    from posert.runtime.live_address import cameras_present, has_gstreamer
+    from posert.sources.live_address import cameras_present, has_gstreamer
 
     if has_gstreamer():
         yield "ok", "OpenCV has GStreamer"
@@ -85,11 +85,11 @@ def _cameras() -> Iterator[Finding]:
 
 def _backends() -> Iterator[Finding]:
     """Run the built-in model everywhere it can run, against FP32 on the CPU."""
+    from posert.backends.choice import describe, usable
     from posert.geometry.rotations import angle_deg
-    from posert.runtime.backends.choice import describe, usable
+    from posert.model.model import BUILT_IN
     from posert.runtime.estimator import PoseEstimator
-    from posert.runtime.model import BUILT_IN
-    from posert.runtime.sources import open_source
+    from posert.sources.opening import open_source
 
     for backend in ("tensorrt", "cuda", "cpu"):
         try:

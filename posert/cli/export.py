@@ -23,7 +23,7 @@ from posert.errors import BackendError, ExportError, InputError, ModelError
 
 if TYPE_CHECKING:
     from posert.calib.samples import Samples
-    from posert.runtime.model import Model
+    from posert.model.model import Model
 
 _GATED = {"auto": ("fp16", "int8"), "fp32": (), "fp16": ("fp16",), "int8": ("fp16", "int8")}
 
@@ -64,7 +64,7 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
         check_output(output, ".pose")
     from posert.calib.gate import gate
     from posert.calib.samples import gather
-    from posert.runtime.model_file import save_model
+    from posert.model.file import save_model
 
     result, stored = _load(model, foreign)
     if output is not None and not is_named:
@@ -90,7 +90,7 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
 
 def _keep_objects(output: Path, successor: Model) -> None:
     """Refuse to replace, unasked, a file that holds other objects, such as ones added by pose-codebook."""
-    from posert.runtime.model_file import load_model
+    from posert.model.file import load_model
 
     try:
         lost = [label for label in load_model(output).labels if label not in successor.labels]
@@ -104,15 +104,15 @@ def _keep_objects(output: Path, successor: Model) -> None:
 
 def _load(path: Path, foreign: dict[str, Any]) -> tuple[Model, dict[str, Samples]]:
     if path.suffix.lower() in (".onnx", ".pt2") or foreign["family"]:
-        from posert.codebooks.subject import Sources
         from posert.export.foreign import Foreign, import_network
+        from posert.onboarding.object_files import Sources
 
         sources = Sources(**{name: foreign.pop(name) for name in Sources.__annotations__})
         return import_network(path, Foreign(**foreign), sources)
     if any(foreign.values()):
         raise InputError("Those options describe your own .onnx or .pt2 network. To add objects, use pose-codebook.")
     if path.suffix.lower() == ".pose":
-        from posert.runtime.model_file import load_model
+        from posert.model.file import load_model
 
         return load_model(path), {}
     from posert.export.checkpoint import export_checkpoint
@@ -140,7 +140,7 @@ def _print_verdicts(model: Model) -> None:
 
 
 def _build_engines(model: Model, precision: str) -> None:
-    from posert.runtime.backends.choice import describe
+    from posert.backends.choice import describe
     from posert.runtime.estimator import PoseEstimator
 
     try:

@@ -81,8 +81,8 @@ def main(
     from posert.cli.run_loop import Loop
     from posert.geometry.camera import Camera
     from posert.runtime.estimator import PoseEstimator
-    from posert.runtime.given_boxes import GivenBoxes
-    from posert.runtime.sources import open_source
+    from posert.sources.given_boxes import GivenBoxes
+    from posert.sources.opening import open_source
 
     calibrated = Camera.load(intrinsics) if intrinsics else None
     with ExitStack() as stack:
@@ -93,11 +93,11 @@ def main(
         loop = Loop(estimator, opened, calibrated, fov, opened.is_sequence if track is None else track, as_json)
         loop.given = GivenBoxes(boxes, opened.paths, estimator.labels) if boxes else None
         if save:
-            from posert.runtime.saving import Saver
+            from posert.viz.saving import Saver
 
             loop.saver = stack.enter_context(closing(Saver(save, opened)))
         if show:
-            from posert.runtime.live_page import LivePage
+            from posert.viz.live_page import LivePage
 
             loop.page = stack.enter_context(closing(LivePage(host, port)))
             _log.info("Live page: %s", loop.page.url)

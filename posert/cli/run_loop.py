@@ -16,16 +16,16 @@ import numpy as np
 
 from posert.geometry import rotations
 from posert.geometry.camera import Camera
-from posert.runtime.draw import draw_poses
 from posert.runtime.estimator import PoseEstimator
-from posert.runtime.frames import Frame, Source
-from posert.runtime.given_boxes import GivenBoxes
 from posert.runtime.pose import Pose
-from posert.runtime.tracking import Track, Tracker
+from posert.runtime.track.tracker import Track, Tracker
+from posert.sources.frames import Frame, Source
+from posert.sources.given_boxes import GivenBoxes
+from posert.viz.draw import draw_poses
 
 if TYPE_CHECKING:
-    from posert.runtime.live_page import LivePage
-    from posert.runtime.saving import Saver
+    from posert.viz.live_page import LivePage
+    from posert.viz.saving import Saver
 
 _REMEMBERED_FRAMES = 10_000
 _STATUS_EVERY_S = 0.25

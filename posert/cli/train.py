@@ -67,9 +67,9 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, **give
     check_output(output, ".pt")
     if not given["meshes"] and not given["data"]:
         raise InputError("There is nothing to learn from. Pass --mesh FILE or --data CSV.")
-    from posert.codebooks.subject import Sources
-    from posert.runtime.model import BUILT_IN
-    from posert.train.descriptor import DescriptorRecipe, train_descriptor
+    from posert.model.model import BUILT_IN
+    from posert.onboarding.object_files import Sources
+    from posert.train.descriptor.recipe import DescriptorRecipe, train_descriptor
     from posert.train.loop import Budget
 
     budget, sources = Budget(**_take(given, Budget)), Sources(**_take(given, Sources))
@@ -103,7 +103,7 @@ def viewpoint(output: Path, **given: Any) -> None:
     started_at = time.monotonic()
     check_output(output, ".pt")
     from posert.train.loop import Budget
-    from posert.train.viewpoint import ViewpointRecipe, train_viewpoint
+    from posert.train.viewpoint.recipe import ViewpointRecipe, train_viewpoint
 
     budget = Budget(**_take(given, Budget))
     train_viewpoint(ViewpointRecipe(**given), budget, output, started_at)

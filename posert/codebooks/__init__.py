@@ -1,1 +1,1 @@
-"""Posed descriptors: building, searching and refining."""
+"""Posed descriptors: grids, the codebook and every kind of search."""

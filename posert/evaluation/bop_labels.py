@@ -7,7 +7,7 @@ import numpy as np
 
 from posert.data.bop import BopObject, read_bop_objects
 from posert.data.sample import Sample
-from posert.runtime.model import Model
+from posert.model.model import Model
 
 
 def match_objects(model: Model, data: Path) -> dict[str, tuple[str, BopObject]]:

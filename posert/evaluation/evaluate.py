@@ -17,10 +17,10 @@ from posert.evaluation import metrics
 from posert.evaluation.bop_labels import relabel
 from posert.evaluation.detection import DetectionScores
 from posert.evaluation.truth import Truth
+from posert.onboarding.scoring import RIGHT_DEG
 from posert.runtime.estimator import PoseEstimator
 from posert.runtime.pose import Pose
-from posert.runtime.scoring import RIGHT_DEG
-from posert.runtime.viewpoint import CLOSE_DEG
+from posert.runtime.predict.viewpoint import CLOSE_DEG
 
 
 @dataclass

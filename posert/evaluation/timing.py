@@ -16,8 +16,8 @@ from posert.codebooks.search import FaissSearch
 from posert.geometry.camera import Camera
 from posert.geometry.crop import crop, face_boxes
 from posert.runtime.estimator import PoseEstimator
-from posert.runtime.parts import open_network
-from posert.runtime.tracking import Tracker
+from posert.runtime.pipeline import open_network
+from posert.runtime.track.tracker import Tracker
 
 
 def percentiles_ms(work: Callable[[], object], seconds: float) -> dict[str, float]:

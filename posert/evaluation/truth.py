@@ -8,7 +8,7 @@ from posert.data.sample import Sample
 from posert.evaluation.bop_labels import match_objects
 from posert.evaluation.metrics import Outcome, mean_distance
 from posert.geometry import rotations
-from posert.runtime.model import Model
+from posert.model.model import Model
 from posert.runtime.pose import Pose
 
 

@@ -4,14 +4,14 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from posert.calib.judges import judge_for
+from posert.backends.cpu import CpuRunner
+from posert.calib.comparators import judge_for
 from posert.calib.samples import Samples
 from posert.errors import ExportError, ModelError
 from posert.export.tracing import trace
-from posert.runtime.backends.cpu import CpuRunner
-from posert.runtime.model import Model
+from posert.model.model import Model
+from posert.train.blocks import folded
 from posert.train.checkpoint import load_checkpoint
-from posert.train.networks.blocks import folded
 from posert.train.pictures import as_runtime_network
 
 _MOST_MEDIAN_DEG = 0.1

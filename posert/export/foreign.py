@@ -8,18 +8,20 @@ import numpy as np
 import onnx
 
 from posert.arrays import Array
+from posert.backends.cpu import CpuRunner
 from posert.calib.samples import Samples
-from posert.codebooks.build import SPACING_DEG, build_codebook, photographed_crops, rendered_crops
-from posert.codebooks.subject import Sources, Subject
 from posert.data.sample import is_held_out
 from posert.errors import BackendError, InputError, ModelError
 from posert.export import wrapping
 from posert.geometry import rotations
+from posert.model.manifest import SCORE_FEATURES, Entry, Settings
+from posert.model.model import Known, Model
+from posert.model.validation import read_graph
+from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook, photographed_crops, rendered_crops
+from posert.onboarding.object_files import Sources
+from posert.onboarding.scoring import calibrate
+from posert.onboarding.training_object import Subject
 from posert.render.patterns import pattern
-from posert.runtime.backends.cpu import CpuRunner
-from posert.runtime.graph_check import read_graph
-from posert.runtime.model import SCORE_FEATURES, Entry, Known, Model, Settings
-from posert.runtime.scoring import calibrate
 
 _OFF_GRID_DEG = 47.0
 _MOST_SAMPLES = 400

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from posert.errors import ModelError
 from posert.export.tracing import to_onnx
-from posert.runtime.backends.graphs import Editor
-from posert.runtime.graph_check import shape_of
-from posert.train.networks.viewpoint import BINS, AngleDecoder, chosen_category
+from posert.graphs.editor import Editor
+from posert.model.validation import shape_of
+from posert.train.viewpoint.network import BINS, AngleDecoder, chosen_category
 
 
 class _Tail(nn.Module):

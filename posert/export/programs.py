@@ -17,8 +17,8 @@ import torch
 
 from posert.errors import ModelError
 from posert.export.tracing import to_onnx
-from posert.runtime.graph_check import parse_graph
-from posert.runtime.model_file import check_unpacked_size
+from posert.model.file import check_unpacked_size
+from posert.model.validation import parse_graph
 
 _RAW = re.compile(r"archive_format|archive_version|byteorder|\.data/\w+|data/(weights/weight|constants/tensor)_\d+")
 _JSON = re.compile(r"models/model\.json|data/(weights|constants)/model_\w+_config\.json")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from posert.arrays import Array
-from posert.runtime.backends.graphs import IR_VERSION, OPSET, Editor
+from posert.graphs.editor import IR_VERSION, OPSET, Editor
 
 
 class _FromBytes(nn.Module):

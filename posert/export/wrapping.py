@@ -7,11 +7,11 @@ import onnx
 from onnx import TensorProto, helper
 
 from posert.arrays import Array
+from posert.backends.cpu import CpuRunner
 from posert.errors import BackendError, ModelError
+from posert.graphs.editor import IR_VERSION, OPSET, Editor
 from posert.limits import MAX_CROP_PX
-from posert.runtime.backends.cpu import CpuRunner
-from posert.runtime.backends.graphs import IR_VERSION, OPSET, Editor
-from posert.runtime.graph_check import shape_of
+from posert.model.validation import shape_of
 
 THEIRS = "theirs/"
 

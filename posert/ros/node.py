@@ -15,7 +15,7 @@ from sensor_msgs.msg import CameraInfo, Image
 from posert.errors import PoseError
 from posert.ros.messages import to_bgr, to_camera, to_depth_m
 from posert.runtime.estimator import PoseEstimator
-from posert.runtime.tracking import Track, Tracker
+from posert.runtime.track.tracker import Track, Tracker
 
 tf2: Any
 vision: Any

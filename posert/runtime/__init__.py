@@ -1,1 +1,1 @@
-"""Everything that runs on the robot."""
+"""From a frame to poses: detect, crop, predict, place and track."""

@@ -17,15 +17,15 @@ from posert.errors import InputError
 from posert.geometry import rotations
 from posert.geometry.camera import Camera
 from posert.geometry.crop import Views
+from posert.model.file import load_model
+from posert.model.model import BUILT_IN, Model
 from posert.runtime import inputs
-from posert.runtime.answers import Answers
-from posert.runtime.looks import Looker, Shot
-from posert.runtime.model import BUILT_IN, Model
-from posert.runtime.model_file import load_model
-from posert.runtime.parts import Parts, open_parts
-from posert.runtime.placement import Placement
+from posert.runtime.detect.verifying import Verifier, tightened
+from posert.runtime.pipeline import Parts, open_parts
 from posert.runtime.pose import Pose
-from posert.runtime.verifying import Verifier, tightened
+from posert.runtime.predict.crop_stage import Looker, Shot
+from posert.runtime.predict.placement import Placement
+from posert.runtime.predict.predictions import Answers
 
 _UNKNOWN_BELOW = -2.0  # log odds of presence under which a box holds nothing known
 _FOLLOWED_ABOVE = 0.0

@@ -13,11 +13,11 @@ from torch import nn
 from posert.arrays import Array
 from posert.errors import ModelError
 from posert.files import replacing
-from posert.runtime import model_file
-from posert.runtime.model import Model
-from posert.train.networks.descriptor import DescriptorNet
-from posert.train.networks.detector import DetectorNet
-from posert.train.networks.viewpoint import ViewpointNet
+from posert.model.file import check_unpacked_size, pack, unpack
+from posert.model.model import Model
+from posert.train.descriptor.network import DescriptorNet
+from posert.train.detector.network import DetectorNet
+from posert.train.viewpoint.network import ViewpointNet
 
 _FORMAT = 1
 _NETWORKS: dict[str, type[nn.Module]] = {kind.__name__: kind for kind in (DescriptorNet, DetectorNet, ViewpointNet)}
@@ -37,7 +37,7 @@ class Checkpoint:
 
 def save_checkpoint(checkpoint: Checkpoint, path: Path) -> None:
     """Write a `.pt` file atomically."""
-    files = model_file.pack(checkpoint.model)
+    files = pack(checkpoint.model)
     contents = {
         "posert": _FORMAT,
         "model": {name: torch.frombuffer(bytearray(data), dtype=torch.uint8) for name, data in files.items()},
@@ -67,7 +67,7 @@ def load_checkpoint(path: Path) -> Checkpoint:
             f"{path} has format version {contents['posert']}; this posert reads {_FORMAT}. Upgrade posert."
         )
     try:
-        model = model_file.unpack({name: data.numpy().tobytes() for name, data in contents["model"].items()})
+        model = unpack({name: data.numpy().tobytes() for name, data in contents["model"].items()})
         networks = {name: _network(contents["networks"][name]) for name in model.networks}
         return Checkpoint(model, networks, {name: contents["samples"][name].numpy() for name in networks})
     except (KeyError, ValueError, TypeError, AttributeError, RuntimeError, msgspec.MsgspecError) as error:
@@ -87,7 +87,7 @@ def read_tensors(path: Path) -> Any:
     """Load a torch file without running anything in it."""
     try:
         with zipfile.ZipFile(path) as archive:
-            model_file.check_unpacked_size(archive)
+            check_unpacked_size(archive)
             if any("/code/" in name for name in archive.namelist()):
                 raise ModelError(f"it is TorchScript, which is code, and is never run. {_BRING_IT}")
             if damaged := archive.testzip():

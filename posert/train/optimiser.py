@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from posert.train.networks.blocks import trained_blocks
+from posert.train.blocks import trained_blocks
 from posert.train.warm_start import Warmth
 
 _RATES = {"scratch": (0.02, 4e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest

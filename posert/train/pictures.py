@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from posert.arrays import Array
+from posert.arrays import Array, Network
 from posert.files import replacing
-from posert.runtime.answers import Network
 
 _SHEET_PX = 1024
 

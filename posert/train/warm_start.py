@@ -9,8 +9,8 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from posert.runtime.model_file import load_model
-from posert.train.networks.blocks import trained_blocks
+from posert.model.file import load_model
+from posert.train.blocks import trained_blocks
 
 Warmth = Literal["scratch", "transfer", "refine"]
 

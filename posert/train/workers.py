@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, TypeVar
 
-from posert.runtime.backends.cpu import usable_cores
+from posert.backends.cpu import usable_cores
 
 _START_S = 2.0
 _MOST_WORKERS = 16

@@ -1,0 +1,91 @@
+"""Loading or building a GPU engine, and checking it. Only an engine that passed is cached; so is a failure."""
+
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.backends.cpu import CpuRunner
+from posert.backends.cuda import tensorrt
+from posert.backends.cuda.device import Device
+from posert.backends.cuda.onnx_runtime import OnnxCudaEngine
+from posert.backends.cuda.runner import Engine, GpuRunner
+from posert.backends.runner import Job, Runner
+from posert.backends.self_check import check_answers
+from posert.cache import Slot
+from posert.errors import BackendError
+from posert.graphs.variants import variant
+
+_log = logging.getLogger(__name__)
+
+
+def start_on_gpu(job: Job, backend: str, precision: str, platform: str, *, retry: bool) -> Runner:
+    """Start a network, or raise. Without `retry`, a remembered failure is raised at once."""
+    slot = Slot(job.graphs[precision], precision, platform, tuple(job.batches))
+    with slot.locked():
+        if not retry and (verdict := slot.read("failed")):
+            raise BackendError(f"{verdict.decode()} (remembered; name the backend and the precision to try again)")
+        reference, examples = CpuRunner(job.graphs[precision], job.threads, literal=True), job.examples()
+        inputs, expected = dict(zip(reference.inputs, examples, strict=True)), reference(*examples)
+        reference.close()
+
+        def checked(load: Callable[[Device], Engine]) -> Runner:
+            return _checked_runner(load, job, inputs, expected, precision)
+
+        try:
+            if backend == "tensorrt":
+                runner = _start_tensorrt(job, precision, slot, checked)
+            else:
+                runner = checked(lambda gpu: OnnxCudaEngine(variant(job.graphs[precision], backend, precision), gpu))
+        except (BackendError, RuntimeError, TypeError) as error:  # TensorRT's bindings raise the last two
+            if not any(passing in str(error).lower() for passing in ("memory", "missing")):
+                slot.write("failed", str(error).encode())
+            raise BackendError(str(error)) from error
+        slot.write("failed", None)
+        return runner
+
+
+def _start_tensorrt(
+    job: Job, precision: str, slot: Slot, checked: Callable[[Callable[[Device], Engine]], Runner]
+) -> Runner:
+    trt, plan = tensorrt.library(), slot.read("engine")
+
+    def load(device: Device) -> Engine:
+        nonlocal plan
+        plan = plan or tensorrt.build_plan(trt, variant(job.graphs[precision], "tensorrt", precision), job.batches)
+        return tensorrt.TensorRtEngine(trt, plan, device, job.batches)
+
+    if plan is not None:
+        try:
+            return checked(load)
+        except BackendError as error:
+            _log.warning("The cached %s engine is stale: %s", job.name, error)
+            plan = None
+    _log.warning("Building the %s %s engine. This can take minutes, and happens once.", job.name, precision)
+    runner = checked(load)
+    slot.write("engine", plan, logging.WARNING)
+    return runner
+
+
+def _checked_runner(
+    load: Callable[[Device], Engine],
+    job: Job,
+    inputs: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    precision: str,
+) -> Runner:
+    with ExitStack() as undo:
+        device = Device()
+        undo.callback(device.close)
+        with device:
+            engine = load(device)
+        undo.callback(engine.close)
+        runner = GpuRunner(device, engine, inputs, expected, job.batches)
+        for batch in job.batches:
+            rows = np.arange(batch) % len(next(iter(inputs.values())))
+            found = runner(*(array[rows] for array in inputs.values()))
+            check_answers(found, {name: array[rows] for name, array in expected.items()}, precision)
+        undo.pop_all()
+        return runner

@@ -1,0 +1,1 @@
+"""ONNX rewrites: FP16, and INT8 for each backend."""

@@ -1,0 +1,158 @@
+"""The `.pose` file: a zip of a JSON manifest, ONNX graphs and arrays. Nothing in it is executed."""
+
+import hashlib
+import io
+import math
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from posert.arrays import Array
+from posert.cache import Slot
+from posert.codebooks.codebook import Codebook
+from posert.errors import ModelError
+from posert.files import replacing
+from posert.limits import MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
+from posert.model.manifest import Entry, Settings
+from posert.model.model import Known, Model
+
+FORMAT = 1
+_MANIFEST = "manifest.json"
+
+
+class _Version(msgspec.Struct):
+    format: int
+
+
+class _Manifest(_Version):
+    settings: Settings
+    objects: list[Entry]
+    sha256: dict[str, str]
+
+
+def pack(model: Model) -> dict[str, bytes]:
+    """Return a model's files by name."""
+    files = {f"{network}.{precision}.onnx": graph for (network, precision), graph in model.graphs.items()}
+    for index, known in enumerate(model.objects):
+        arrays = (vars(known.codebook) if known.codebook else {}) | {"hull_m": known.hull_m, "surface": known.surface}
+        for name, array in arrays.items():
+            if array is not None:
+                np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+                files[f"objects/{index}/{name}.npy"] = buffer.getvalue()
+    digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    manifest = _Manifest(FORMAT, model.settings, [known.entry for known in model.objects], digests)
+    return {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))} | files
+
+
+def unpack(files: Mapping[str, bytes]) -> Model:
+    """Undo `pack`. Raises `ValueError` or `KeyError` for damage."""
+    version = msgspec.json.decode(files[_MANIFEST], type=_Version).format
+    if version > FORMAT:
+        raise ModelError(f"it has format version {version}, and this posert reads up to {FORMAT}. Upgrade posert")
+    manifest = msgspec.json.decode(files[_MANIFEST], type=_Manifest)
+    for name, digest in manifest.sha256.items():
+        if hashlib.sha256(files[name]).hexdigest() != digest:
+            raise ValueError(f"the checksum of {name} is wrong")
+    checked = {name: files[name] for name in manifest.sha256}
+    objects = tuple(_known(entry, checked, f"objects/{index}/") for index, entry in enumerate(manifest.objects))
+    names = {name: name.split(".") for name in checked if name.endswith(".onnx")}
+    model = Model(manifest.settings, objects, {(net, kind): files[name] for name, (net, kind, _) in names.items()})
+    if not objects or len(set(model.labels)) < len(objects):
+        raise ValueError("it has no objects, or two with one label")
+    if model.settings.family == "descriptor" and any(known.codebook is None for known in objects):
+        raise ValueError("an object has no codebook")
+    return model
+
+
+def save_model(model: Model, path: Path) -> None:
+    """Write a `.pose` file atomically. The same model always gives the same bytes."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, data in pack(model).items():
+            archive.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED, 6 if len(data) < 1e8 else 1)
+
+
+def load_model(path: Path) -> Model:
+    """Read and check a `.pose` file."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            check_unpacked_size(archive)
+            if _MANIFEST not in archive.namelist():
+                is_checkpoint = any(name.endswith("data.pkl") for name in archive.namelist())
+                cure = f"Run pose-export {path} first" if is_checkpoint else "Pass a file from pose-export"
+                raise ModelError(f"it is not a .pose file. {cure}")
+            if archive.getinfo(_MANIFEST).file_size > MAX_MANIFEST_BYTES:
+                raise ModelError(f"its manifest is over the limit of {MAX_MANIFEST_BYTES:,} bytes")
+            # Reading by the declared size stops a member that lies about it.
+            files = {info.filename: archive.open(info).read(info.file_size) for info in archive.infolist()}
+        model = unpack(files)
+        # The manifest holds every checksum, so it identifies the file. Importing onnx takes most of a second.
+        Slot(files[_MANIFEST]).remembered("checked", lambda: _check_graphs(model))
+    except ModelError as error:
+        raise ModelError(f"Cannot use {path}: {error}.") from error
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        ValueError,
+        KeyError,
+        RuntimeError,
+        msgspec.MsgspecError,
+    ) as error:
+        raise ModelError(
+            f"{path} is damaged, cut short or not a .pose file ({error}). Copy or export it again."
+        ) from error
+    return model
+
+
+def _check_graphs(model: Model) -> bytes:
+    from posert.model.validation import check_graphs
+
+    check_graphs(model)
+    return b""
+
+
+def check_unpacked_size(archive: zipfile.ZipFile) -> None:
+    """Refuse an archive that would unpack past the limit."""
+    if sum(info.file_size for info in archive.infolist()) > MAX_MODEL_BYTES:
+        raise ModelError(f"it unpacks to over the limit of {MAX_MODEL_BYTES:,} bytes")
+    if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in archive.infolist()):
+        raise ModelError("it is compressed with something other than deflate")
+
+
+def _known(entry: Entry, files: Mapping[str, bytes], folder: str) -> Known:
+    def array(name: str, dtype: str, *shape: int) -> Array:
+        found = _array(files[f"{folder}{name}.npy"])
+        fits = found.ndim == len(shape) and all(want in (-1, got) for want, got in zip(shape, found.shape, strict=True))
+        if found.dtype != dtype or not fits or not found.size or not np.isfinite(found).all():
+            raise ValueError(f"{folder}{name}.npy is {found.dtype} {found.shape}, or not finite")
+        return found
+
+    codebook = None
+    if f"{folder}codes.npy" in files:
+        codes = array("codes", "i1", -1, -1)
+        codebook = Codebook(codes, array("turns", "i2", len(codes), 4), array("cells", "i2", len(codes)))
+        numbered = codebook.cells.min() == 0 and np.bincount(codebook.cells).all()
+        if not (numbered and codes.any(1).all() and codebook.turns.any(1).all()):
+            raise ValueError(f"the codebook of {entry.label} is invalid")
+    turns = entry.symmetry.turns_xyzw
+    if not 0 < len(turns) <= 72 or not np.allclose(np.linalg.norm(turns, axis=1), 1, atol=1e-3):
+        raise ValueError(f"the symmetry of {entry.label} is invalid")
+    if f"{folder}hull_m.npy" not in files:
+        return Known(entry, codebook)
+    return Known(entry, codebook, array("hull_m", "f8", -1, 3), array("surface", "f4", -1, 6))
+
+
+def _array(data: bytes) -> Array:
+    """View an `.npy` file, without allocating what its header claims."""
+    file = io.BytesIO(data)
+    np.lib.format.read_magic(file)
+    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    if fortran_order:
+        raise ValueError("an array is not in C order")
+    return np.frombuffer(data, dtype, math.prod(shape), file.tell()).reshape(shape)

@@ -1,0 +1,72 @@
+"""A model in memory: what it knows, and the graphs that it runs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.codebooks.codebook import Codebook
+from posert.model.manifest import Entry, Settings
+
+BUILT_IN = Path(__file__).parents[1] / "assets" / "builtin.pose"
+
+
+@dataclass(frozen=True, eq=False)
+class Known:
+    """An object or a category, with its arrays."""
+
+    entry: Entry
+    codebook: Codebook | None = None
+    hull_m: Array | None = None
+    """(k, 3) outermost points of the mesh."""
+    surface: Array | None = None
+    """(k, 6) points and normals of the mesh."""
+
+    @property
+    def bounds_m(self) -> Array | None:
+        """(2, 3) the mesh's lowest and highest corner."""
+        return None if self.hull_m is None else np.stack([self.hull_m.min(0), self.hull_m.max(0)])
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """The contents of a `.pose` file."""
+
+    settings: Settings
+    objects: tuple[Known, ...]
+    graphs: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    """ONNX by network (`pose`, `detector`) and stored precision (`fp32`, `int8`)."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the objects or categories."""
+        return tuple(known.entry.label for known in self.objects)
+
+    @property
+    def networks(self) -> list[str]:
+        """The names of the networks."""
+        return ["pose"] + ["detector"] * (self.settings.detector_wh is not None)
+
+    def input_shape(self, network: str) -> tuple[int, int, int]:
+        """Return the height, width and channels of a network's uint8 input."""
+        settings = self.settings
+        if network == "detector" and settings.detector_wh:
+            return settings.detector_wh[1], settings.detector_wh[0], 3
+        return settings.crop_px, settings.crop_px, 3 + settings.rgbd
+
+    def inputs(self, network: str, images: Array) -> list[Array]:
+        """Return all of a graph's inputs for some images, leaving any category to the network."""
+        asks_category = network == "pose" and self.settings.family == "viewpoint"
+        return [images] + [np.full(len(images), -1, np.int32)] * asks_category
+
+    def precisions(self, network: str) -> list[str]:
+        """Return the precisions that passed the gate."""
+        passed = {v.precision for v in self.settings.verdicts if v.network == network and v.passed}
+        return (
+            ["fp32"]
+            + ["fp16"] * ("fp16" in passed)
+            + ["int8"] * ("int8" in passed and (network, "int8") in self.graphs)
+        )

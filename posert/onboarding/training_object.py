@@ -1,0 +1,44 @@
+"""An object to be learnt: its mesh, its photographs, or both."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from posert.arrays import Array
+from posert.data.sample import Sample
+from posert.geometry.symmetry import Symmetry
+from posert.onboarding.codebook_crops import PosedCrops, photographed_crops, rendered_crops
+
+if TYPE_CHECKING:
+    from posert.render.mesh import Mesh
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """All that is given about one object."""
+
+    label: str
+    symmetry: Symmetry
+    mesh: Mesh | None = None
+    photographs: tuple[Sample, ...] = ()
+
+    def posed_crops(self, size_px: int, *, upright: bool, rgbd: bool, spacing_deg: float) -> Iterator[PosedCrops]:
+        """Yield the crops of its codebook."""
+        if self.mesh is not None:
+            from posert.render.raycast import Renderer
+
+            renderer = Renderer(self.mesh)
+            yield from rendered_crops(
+                renderer, self.symmetry, size_px, upright=upright, rgbd=rgbd, spacing_deg=spacing_deg
+            )
+        yield from photographed_crops(self.photographs, size_px, rgbd=rgbd)
+
+    def shape(self) -> tuple[Array, Array] | tuple[None, None]:
+        """Return the hull and the surface points that translation is fitted with, if there is a mesh."""
+        if self.mesh is None:
+            return None, None
+        from posert.render.raycast import Renderer
+
+        return self.mesh.hull_m.astype(float), Renderer(self.mesh).outer_surface()

@@ -1,0 +1,1 @@
+"""Finding boxes in a frame."""

@@ -1,0 +1,44 @@
+"""Finding boxes with a model's own detector."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array, Network
+from posert.geometry.boxes import shorter_side, suppress
+from posert.model.model import Known
+from posert.runtime.detect.letterbox import letterbox
+
+CANDIDATE_SCORE = 0.22
+"""Low, because the pose network checks each candidate."""
+
+
+class Candidates(NamedTuple):
+    """Boxes that may hold a known object."""
+
+    boxes_xyxy: Array
+    objects: Array
+    scores: Array
+
+
+Finder = Callable[[Array], Candidates]
+
+
+class OwnDetector:
+    """Runs the detector that was trained with the model."""
+
+    def __init__(self, objects: Sequence[Known], network: Network, size_wh: tuple[int, int]) -> None:
+        self._network, self._size_wh = network, size_wh
+        classes = {known.entry.detector_class: index for index, known in enumerate(objects)}
+        last = max((number for number in classes if number is not None), default=0)
+        self._objects = np.array([classes.get(number, -1) for number in range(last + 2)], np.int32)
+
+    def __call__(self, frame_bgr: Array) -> Candidates:
+        fitted, scale = letterbox(frame_bgr, self._size_wh)
+        outputs = self._network(fitted[None])
+        boxes, scores = outputs["boxes"][0], outputs["scores"][0]
+        objects = self._objects.take(outputs["classes"][0], mode="clip")
+        kept = (scores > CANDIDATE_SCORE) & (objects >= 0) & (shorter_side(boxes) > 1)
+        kept[kept] = suppress(boxes[kept], scores[kept], objects[kept])
+        return Candidates(boxes[kept].astype(float) / scale, objects[kept], scores[kept])

@@ -1,0 +1,126 @@
+"""Finding boxes with an outside detector: the DETR family, or an Ultralytics YOLO export."""
+
+import ast
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from posert.arrays import Array, Network, sigmoid
+from posert.errors import ModelError
+from posert.geometry import boxes as box_geometry
+from posert.model.validation import read_graph, shape_of
+from posert.runtime.detect.detector import Candidates
+from posert.runtime.detect.letterbox import letterbox
+
+# COCO's category ids. Ten were never annotated, and models with 80 classes leave them out.
+_COCO_NAMES = """
+-, person, bicycle, car, motorcycle, airplane, bus, train, truck, boat, traffic light, fire hydrant, -,
+stop sign, parking meter, bench, bird, cat, dog, horse, sheep, cow, elephant, bear, zebra, giraffe, -, backpack,
+umbrella, -, -, handbag, tie, suitcase, frisbee, skis, snowboard, sports ball, kite, baseball bat,
+baseball glove, skateboard, surfboard, tennis racket, bottle, -, wine glass, cup, fork, knife, spoon, bowl,
+banana, apple, sandwich, orange, broccoli, carrot, hot dog, pizza, donut, cake, chair, couch, potted plant, bed,
+-, dining table, -, -, toilet, -, tv, laptop, mouse, remote, keyboard, cell phone, microwave, oven, toaster,
+sink, refrigerator, -, book, clock, vase, scissors, teddy bear, hair drier, toothbrush
+"""
+_COCO_91 = [name.strip() for name in _COCO_NAMES.split(",")]
+_COCO_80 = [name for name in _COCO_91 if name != "-"]
+_PASCAL_NAMES = {
+    "airplane": "aeroplane",
+    "couch": "sofa",
+    "dining table": "diningtable",
+    "motorcycle": "motorbike",
+    "tv": "tvmonitor",
+}
+_IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_DEFAULT_PX = 640
+
+
+class OutsideDetector:
+    """Runs someone else's ONNX detector, and keeps the classes that the model has a label for."""
+
+    def __init__(self, path: Path, labels: Sequence[str], start: Callable[[bytes, list[Array]], Network]) -> None:
+        """`start` opens a graph on a backend, given example inputs."""
+        graph = read_graph(path)
+        constants = {tensor.name for tensor in graph.graph.initializer}
+        inputs = [value for value in graph.graph.input if value.name not in constants]
+        shape = shape_of(inputs[0]) if inputs else ()
+        self._is_detr = {"logits", "pred_boxes"} <= {value.name for value in graph.graph.output}
+        if (
+            len(shape) != 4
+            or shape[1] not in (0, 3)
+            or len(inputs) > 1 + self._is_detr
+            or inputs[0].type.tensor_type.elem_type != 1
+        ):
+            raise ModelError(f"{path} must take one float32 (1, 3, height, width) image, as DETR and YOLO exports do.")
+        self._size_wh = shape[3] or _DEFAULT_PX, shape[2] or _DEFAULT_PX
+        examples = [np.full((1, 3, *self._size_wh[::-1]), 0.5, np.float32)]
+        examples += [np.ones([1, *(side or 64 for side in shape_of(mask)[1:])], np.int64) for mask in inputs[1:]]
+        for value, example in zip(inputs, examples, strict=True):
+            for dim, side in zip(value.type.tensor_type.shape.dim, example.shape, strict=True):
+                dim.dim_value = side
+        self._network, self._masks = start(graph.SerializeToString(), examples), examples[1:]
+        outputs = self._network(*examples)
+        self._output = "logits" if self._is_detr else graph.graph.output[0].name
+        notes = {entry.key: entry.value for entry in graph.metadata_props}
+        self._is_normalised = "RT-DETR" in notes.get("description", "") or "rtdetr" in notes.get("description", "")
+        self._names = self._class_names(notes, outputs[self._output].shape, path)
+        index = {label.casefold(): number for number, label in enumerate(labels)}
+        found = [index.get(name.casefold(), index.get(_PASCAL_NAMES.get(name, ""), -1)) for name in self._names]
+        self._objects = np.array([*found, -1], np.int32)
+        if self._objects.max() < 0:
+            raise ModelError(f"{path} detects none of the model's labels ({', '.join(labels)}).")
+
+    def _class_names(self, notes: dict[str, str], shape: tuple[int, ...], path: Path) -> list[str]:
+        try:
+            names = [str(name) for _, name in sorted(ast.literal_eval(notes.get("names", "{}")).items())]
+        except (ValueError, SyntaxError, AttributeError, TypeError) as error:
+            raise ModelError(f"{path} has class names that cannot be read: {error}") from error
+        names = names or (_COCO_91 if self._is_detr and shape[-1] > 90 else _COCO_80)
+        count = len(names)
+        fits = (
+            shape[-1] in (count, count + 1) if self._is_detr else count + 4 in shape[1:] or shape[-1] in (6, count + 5)
+        )
+        if len(shape) != 3 or not fits:
+            raise ModelError(f"{path} has an output of shape {shape}, which is no DETR or YOLO for {count} classes.")
+        return names
+
+    def __call__(self, frame_bgr: Array) -> Candidates:
+        boxes, classes, scores, least = (self._run_detr if self._is_detr else self._run_yolo)(frame_bgr)
+        objects = self._objects.take(classes, mode="clip")
+        kept = np.flatnonzero((scores > least) & (objects >= 0) & ((boxes[:, 2:] - boxes[:, :2]).min(1) > 1))
+        kept = kept[np.argsort(-scores[kept])[:1000]]
+        kept = kept[box_geometry.suppress(boxes[kept], scores[kept], objects[kept], 0.6)]
+        return Candidates(boxes[kept].astype(float), objects[kept], scores[kept])
+
+    def _run_detr(self, frame_bgr: Array) -> tuple[Array, Array, Array, float]:
+        rgb = cv2.resize(frame_bgr, self._size_wh, interpolation=cv2.INTER_AREA)[..., ::-1] / np.float32(255)
+        if len(self._names) == len(_COCO_91):  # the real-time DETRs, with 80 classes, take plain 0..1
+            rgb = (rgb - _IMAGENET_MEAN) / _IMAGENET_STD
+        outputs = self._network(np.ascontiguousarray(rgb.transpose(2, 0, 1))[None], *self._masks)
+        logits = outputs["logits"][0]
+        if has_background := logits.shape[1] > len(self._names):
+            odds = np.exp(logits - logits.max(1, keepdims=True))
+            chances = (odds / odds.sum(1, keepdims=True))[:, :-1]
+        else:
+            chances = sigmoid(logits)
+        boxes = _corners(outputs["pred_boxes"][0]) * np.tile(frame_bgr.shape[1::-1], 2)
+        return boxes, chances.argmax(1), chances.max(1), 0.7 if has_background else 0.4
+
+    def _run_yolo(self, frame_bgr: Array) -> tuple[Array, Array, Array, float]:
+        fitted, scale = letterbox(frame_bgr, self._size_wh, 114)
+        rows = self._network(cv2.dnn.blobFromImage(fitted, 1 / 255, swapRB=True))[self._output][0]
+        count = len(self._names)
+        if rows.shape[0] == count + 4:  # v8 and later: one column per anchor
+            rows = rows.T
+        elif rows.shape[1] == 6 and len(rows) <= 1000:  # end to end: corners, score, class
+            return rows[:, :4] / scale, rows[:, 5].astype(int), rows[:, 4], 0.25
+        chances = rows[:, -count:] * (rows[:, 4:5] if rows.shape[1] == count + 5 else 1)  # v5 has an objectness
+        boxes = _corners(rows[:, :4]) * (np.tile(self._size_wh, 2) if self._is_normalised else 1)
+        return boxes / scale, chances.argmax(1), chances.max(1), 0.25
+
+
+def _corners(centre_size: Array) -> Array:
+    centre, half = centre_size[:, :2], centre_size[:, 2:] / 2
+    return np.hstack([centre - half, centre + half])

@@ -1,0 +1,1 @@
+"""From boxes to labels, rotations and translations."""

@@ -1,0 +1,1 @@
+"""Following and smoothing poses over time."""

@@ -1,0 +1,183 @@
+"""Training a descriptor model and its detector."""
+
+import logging
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from posert.arrays import Network
+from posert.data.datasets import list_photographs
+from posert.errors import InputError
+from posert.geometry.symmetry import Symmetry, stack_groups
+from posert.model.manifest import Entry, Settings
+from posert.model.model import Known, Model
+from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook
+from posert.onboarding.object_files import Sources
+from posert.onboarding.scoring import RIGHT_DEG, calibrate
+from posert.onboarding.training_object import Subject
+from posert.train.batch_reuse import Echo
+from posert.train.blocks import folded, placed
+from posert.train.checkpoint import Checkpoint, save_checkpoint
+from posert.train.descriptor.loss import DescriptorObjective, quaternion_loss
+from posert.train.descriptor.network import CROP_PX, DescriptorNet
+from posert.train.detector.false_alarms import empty_frames, with_false_evidence
+from posert.train.detector.network import INPUT_WH
+from posert.train.detector.recipe import DetectorTraining
+from posert.train.loop import Budget, Run, Stage
+from posert.train.optimiser import small_network_optimisers
+from posert.train.pictures import as_runtime_network, as_uint8, write_preview
+from posert.train.quaternions import multiply
+from posert.train.synth.crops import Crops
+from posert.train.synth.scenes import stage_scenes
+from posert.train.synth.training_set import Stock
+from posert.train.warm_start import Start
+
+_STORED_CROPS = 512
+_POSE_SHARE = 0.75
+_CROPS_PER_FRAME = 50  # about what detecting and checking cost
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class DescriptorRecipe:
+    """What to train."""
+
+    sources: Sources
+    backgrounds: Path | None = None
+    start_from: Path | None = None
+    upright: bool = False
+    rgbd: bool = False
+    detector: bool = True
+    keep_pose: bool = False
+    """Train only the detector, for the pose network of `start_from`."""
+    generated_share: float = 0.15
+    """How much of each batch is generated objects. More makes descriptors suit objects added later."""
+    width: int = 32
+    about: str = ""
+
+
+def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
+    """Train, build the codebooks, calibrate the score and write a checkpoint."""
+    run = Run(output, budget, repr(recipe), started_at)
+    on_gpu, subjects = run.on_gpu, recipe.sources.read()
+    photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
+    start = Start(recipe.start_from, [subject.label for subject in subjects])
+    if recipe.keep_pose and not (recipe.detector and start.has_same_objects):
+        raise InputError("--keep-pose trains only a detector, for a --start-from model of the same objects in order.")
+
+    def make_stock(scale: float) -> Stock:
+        return Stock(subjects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd)
+
+    if run.rank == 0:
+        _preview(make_stock(0), subjects, output.with_suffix(".preview.png"))
+    # A short run sees few samples, so it needs less material, and a coarser codebook serves it.
+    effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (2 if on_gpu else 10), 1)
+    stock = make_stock(effort * (8 if on_gpu else 1))
+    spacing_deg = SPACING_DEG / min(max(effort * 4, 0.1), 1) ** (1 / 3)
+    detection = DetectorTraining(subjects, stock, recipe.width, run.device) if recipe.detector else None
+    detection = detection if detection and detection.classes else None
+
+    network = placed(DescriptorNet(len(subjects), 3 + recipe.rgbd, recipe.width), run.device)
+    groups = torch.tensor(stack_groups([*(subject.symmetry for subject in subjects), Symmetry()]), dtype=torch.float32)
+    objective = DescriptorObjective(network, groups).to(run.device)
+    held_out = stock.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
+    warmth = start.apply("pose", network, held_out.images[::4], ("descriptor", "box"))
+    parts, batch = (4, 1024) if on_gpu else (1, 128 if effort == 1 else 64)  # small batches waste a quarter of a CPU
+
+    def make(number: int) -> Crops:
+        run.reseed(number)
+        return stock.pairs(parts * batch, recipe.generated_share)
+
+    echo = Echo(make, parts, stock.turns)
+    stage = Stage(
+        "pose",
+        objective,
+        lambda step, _: echo(step),
+        small_network_optimisers(network, warmth),
+        lambda: _regression_score(objective, held_out),
+    )
+    # Read now, so that a broken photograph stops the run before it has trained.
+    empties = list(empty_frames(stock, photographs, round(10 + 290 * effort))) if detection and not recipe.rgbd else []
+    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg, len(empties))
+    if not recipe.keep_pose:
+        run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
+    elif warmth != "refine":
+        raise InputError(f"--keep-pose needs the --width that {recipe.start_from} was trained with.")
+    networks: dict[str, torch.nn.Module] = {"pose": network}
+    samples = {"pose": as_uint8(held_out.images[:: max(len(held_out.images) // _STORED_CROPS, 1) | 1][:_STORED_CROPS])}
+    if detection:
+        run.fit(detection.stage(run, start, network, recipe.generated_share), 1.0, reserve_s)
+        networks["detector"], samples["detector"] = detection.network, detection.sample_frames()
+    if run.rank == 0:
+        classes = detection.classes if detection else {}
+        settings = Settings(
+            "descriptor",
+            CROP_PX,
+            recipe.rgbd,
+            INPUT_WH if detection else None,
+            second_look="turned" if stock.turns == 4 else None,
+            about=recipe.about,
+        )
+        exact = as_runtime_network(folded(network))
+        model = Model(settings, _learn_objects(exact, subjects, classes, recipe, spacing_deg))
+        truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
+        model = calibrate(model, [len(s.photographs) for s in subjects], exact(as_uint8(held_out.images)), *truth)
+        if empties:
+            detector = as_runtime_network(folded(networks["detector"]))
+            model = with_false_evidence(model, exact, detector, empties)
+        save_checkpoint(Checkpoint(model, networks, samples), output)
+    run.close()
+
+
+def _preview(stock: Stock, subjects: Sequence[Subject], path: Path) -> None:
+    crops = stock.pairs(96, 0.1)
+    is_ours = (crops.objects >= 0) & (crops.objects < len(subjects))
+    sheets = [(crops.images, ((crops.boxes_xyxy + 1) * (CROP_PX / 2) - 999 * ~is_ours[:, None])[:, None])]
+    if stock.rendered is not None:
+        scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, 16, 128)
+        sheets.append(
+            (scenes.images, scenes.boxes_xyxy - 999 * ((scenes.classes < 0) | (scenes.visible < 0.5))[..., None])
+        )
+    write_preview(sheets, path)
+    _log.info("Training pictures: %s", path)
+
+
+def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
+    known = len(objective.groups_xyzw) - 1
+    rows = ((held_out.objects >= 0) & (held_out.objects < known)).nonzero()[:, 0]
+    rows = rows[:: len(rows) // 300 + 1]
+    objects, outputs = held_out.objects[rows], objective.network(held_out.images[rows])
+    equivalents = multiply(held_out.quaternions_xyzw[rows, None], objective.groups_xyzw[objects])
+    error = quaternion_loss(outputs["rotation"][torch.arange(len(rows)), objects], equivalents)[1].rad2deg()
+    return f"median {error.median():.1f} deg, {(error < RIGHT_DEG).float().mean():.0%} under {RIGHT_DEG:.0f}"
+
+
+def _finishing_time_s(
+    network: DescriptorNet, subjects: Sequence[Subject], held_out: Crops, spacing_deg: float, frames: int
+) -> float:
+    """Estimate, generously, how long the codebooks, the score and the thresholds will take."""
+    encode, crops = as_runtime_network(folded(network)), as_uint8(held_out.images[:30])
+    encode(crops)
+    began = time.monotonic()
+    encode(crops)
+    per_crop_s = (time.monotonic() - began) / len(crops) + 4e-4
+    views = 8 * np.pi**2 / np.radians(spacing_deg) ** 3
+    count = sum(views * (subject.mesh is not None) + 2 * len(subject.photographs) for subject in subjects)
+    return float(5 + 1.3 * per_crop_s * (count + len(held_out.images) + _CROPS_PER_FRAME * frames))
+
+
+def _learn_objects(
+    network: Network, subjects: Sequence[Subject], classes: dict[str, int], recipe: DescriptorRecipe, spacing_deg: float
+) -> tuple[Known, ...]:
+    _log.info("Building codebooks")
+    objects = []
+    for head, subject in enumerate(subjects):
+        crops = subject.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg)
+        entry = Entry(subject.label, head, classes.get(subject.label), subject.symmetry)
+        objects.append(Known(entry, build_codebook(network, crops), *subject.shape()))
+    return tuple(objects)

@@ -1,0 +1,1 @@
+"""The detector network, its loss and its recipe. The network takes (n, channels, height, width) BGR from 0 to 255."""

@@ -1,0 +1,1 @@
+"""Synthetic training data: sprites, scenes, light and the sensor."""

@@ -1,0 +1,1 @@
+"""Drawing, saved video and the live page."""

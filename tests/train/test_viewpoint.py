@@ -1,0 +1,96 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+import trimesh
+from torch.utils.flop_counter import FlopCounterMode
+
+from posert import InputError, PoseEstimator
+from posert.train.viewpoint.loss import Viewed, ViewpointObjective, reverse_gradient, structure_aware_loss
+from posert.train.viewpoint.network import AngleDecoder, ViewpointNet
+from tests.world import ROOT, command, random_shots, write_labelled
+
+
+def bump(centre_deg):
+    return -(((torch.arange(360) - centre_deg + 180) % 360 - 180) ** 2) / 30
+
+
+@pytest.mark.parametrize("angle", [0.3, 359.6, 123.45])
+def test_angles_are_decoded_finer_than_a_bin_and_across_zero(angle):
+    angles, certainty = AngleDecoder()(bump(angle).expand(1, 3, 360))
+    assert ((angles - angle + 180) % 360 - 180).abs().max() < 0.02
+    assert certainty > 0.99
+
+
+def test_confusing_front_and_back_halves_the_certainty_and_picks_one():
+    angles, certainty = AngleDecoder()(torch.stack([torch.maximum(bump(20), bump(200) - 0.1), bump(0), bump(0)])[None])
+    assert angles[0, 0] == pytest.approx(20, abs=0.1)
+    assert certainty == pytest.approx(0.52, abs=0.02)
+
+
+def test_the_loss_grows_with_the_angle_the_short_way_round():
+    losses = [structure_aware_loss(bump(at).expand(1, 3, 360), torch.zeros(1, 3)) for at in (2, 358, 40)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-4)
+    assert losses[0] < losses[2]
+
+
+def test_the_gradient_is_reversed():
+    features = torch.ones(3, requires_grad=True)
+    reverse_gradient(features, 0.5).sum().backward()
+    assert features.grad.tolist() == [-0.5] * 3
+
+
+def test_the_paper_preset_has_its_published_size_and_the_compact_a_tenth_of_the_work():
+    sizes = {}
+    for preset in ("paper", "compact"):
+        with torch.device("meta"), FlopCounterMode(display=False) as counter:
+            network = ViewpointNet(12, preset).eval()
+            network.believe(torch.zeros(1, 3, network.preset.crop_px, network.preset.crop_px))
+        sizes[preset] = sum(weight.numel() for weight in network.parameters()), counter.get_total_flops()
+    assert round(sizes["paper"][0] / 1e6) == 207
+    assert sizes["compact"][1] < sizes["paper"][1] / 10
+
+
+@pytest.mark.parametrize(("phase", "term"), [(1, "depth"), (2, "embedding"), (3, "pose")])
+def test_each_phase_learns(phase, term):
+    torch.manual_seed(0)
+    objective = ViewpointObjective(ViewpointNet(2), 2, "supervised", None)
+    objective.phase, optimiser, losses = phase, torch.optim.Adam(objective.parameters(), 1e-3), []
+    depth = torch.nn.functional.interpolate(torch.rand(4, 1, 4, 4), 128)
+    batch = Viewed(
+        depth.expand(-1, 3, -1, -1) * 255, torch.tensor([0, 1, 0, 1]), torch.rand(4, 3) * 360, depth[:2], 0.5
+    )
+    for _ in range(10):
+        terms = objective.terms(batch)
+        sum(terms.values()).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        losses.append(terms[term].item())
+    assert losses[-1] < 0.85 * losses[0]
+
+
+def test_unsupervised_adaptation_never_reads_a_photographs_label():
+    objective = ViewpointObjective(ViewpointNet(2, pd_net=False), 2, "unsupervised", None).eval()
+    batch = Viewed(torch.rand(2, 3, 128, 128), torch.tensor([0, 0]), torch.zeros(2, 3), torch.zeros(1, 1, 128, 128), 1)
+    relabelled = batch._replace(categories=torch.tensor([0, 1]), angles_deg=torch.tensor([[0.0, 0, 0], [90, 9, 9]]))
+    assert objective(batch) == objective(relabelled)
+
+
+def test_the_commands_take_any_categories_from_training_to_metrics(tmp_path):
+    data = [write_labelled(tmp_path / name, random_shots(10), name) for name in ("crate", "tin")]
+    for name in ("crate", "tin"):
+        (tmp_path / "cad" / name).mkdir(parents=True)
+        trimesh.creation.box((1, 2, 3)).export(tmp_path / "cad" / name / "01.off")
+    common = "viewpoint", "--data", *data, "--no-pretrained", "--steps", 1
+    command("train", *common, "--no-renders", "-o", tmp_path / "teacher.pt")
+    command("train", *common, "--cad", tmp_path / "cad", "--teacher", tmp_path / "teacher.pt", "-o", tmp_path / "a.pt")
+    command("export", tmp_path / "a.pt", "--precision", "fp32")
+    report = json.loads(command("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
+    assert report["labels_given"]["table"]["tin"]["class_accuracy"] == 1
+    assert b"depth_net" not in PoseEstimator(tmp_path / "a.pose").model.graphs["pose", "fp32"]
+
+
+def test_without_boxes_it_says_how_to_get_some():
+    with pytest.raises(InputError, match="--detector"):
+        PoseEstimator(ROOT / "models" / "pascal3d.pose").estimate(np.zeros((99, 99, 3), np.uint8))

@@ -1,0 +1,45 @@
+import http.client
+import os
+import shutil
+import subprocess
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import pytest
+
+from posert.viz.live_page import LivePage
+from tests.world import background
+
+POSE = {"id": 1, "label": "<b>bold</b>", "score": 0.5, "translation_m": None, "quaternion_xyzw": [0, 0, 0, 1]}
+
+
+@pytest.fixture
+def page():
+    with closing(LivePage("127.0.0.1", 0)) as served:
+        served.show(background, lambda: {"frame": 7, "source": "<i>a.png", "poses": [POSE]})
+        yield served
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+def test_a_browser_shows_the_frame_and_labels_stay_text(page, tmp_path):
+    quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+    flags = [
+        "--headless",
+        *quiet.split(),
+        "--disable-sync",
+        f"--user-data-dir={tmp_path}",
+        "--virtual-time-budget=1000",
+    ]
+    flags += ["--no-sandbox"] * (os.geteuid() == 0)
+    dom = subprocess.run(
+        ["chromium", *flags, "--dump-dom", page.url], capture_output=True, text=True, timeout=90
+    ).stdout
+    assert "&lt;i&gt;a.png, frame 7" in dom  # written only once the picture has loaded
+    assert "<td>&lt;b&gt;bold&lt;/b&gt;</td>" in dom
+
+
+def test_it_answers_only_to_its_own_name(page):
+    for host, status in (("localhost:1", 200), ("elsewhere.example", 403)):
+        with closing(http.client.HTTPConnection(urlsplit(page.url).netloc)) as connection:
+            connection.request("GET", "/frame.jpg", headers={"Host": host})
+            assert connection.getresponse().status == status
