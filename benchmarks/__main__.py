@@ -43,7 +43,7 @@ def race(steps: Mapping[tuple[str, int], Step], seconds: float) -> dict[tuple[st
 
 def disagreement(model: Model, ours: list[Any], theirs: list[Any]) -> dict[str, float]:
     """Return the median angle between two contenders' poses of the same object, and the share with no such twin."""
-    symmetries, angles, count = {known.entry.label: known.entry.symmetry for known in model.objects}, [], 0
+    symmetries, angles, count = {obj.spec.label: obj.spec.symmetry for obj in model.objects}, [], 0
     for mine, others in zip(ours, theirs, strict=False):
         for pose in mine:
             count += 1

@@ -26,9 +26,9 @@ from posert.graphs.editor import Editor
 from posert.graphs.half import to_half
 from posert.model.model import Model
 from posert.runtime.detect.detector import OwnDetector
-from posert.runtime.predict.descriptor import DescriptorFamily
-from posert.runtime.predict.predictions import Family
-from posert.runtime.predict.viewpoint import ViewpointFamily
+from posert.runtime.predict.descriptor import DescriptorDecoder
+from posert.runtime.predict.predictions import PoseDecoder
+from posert.runtime.predict.viewpoint import ViewpointDecoder
 
 Peer = Callable[..., Network]
 """Takes a model, the name of one of its networks and `threads`, and starts that network."""
@@ -183,10 +183,10 @@ def peers_for(on_gpu: bool) -> Mapping[str, Peer | None]:
 def assemble(ours: PoseEstimator, start: Callable[[str], Network]) -> PoseEstimator:
     """Return a copy of an estimator that runs on a peer's networks and a flat index."""
     model, theirs = ours.model, copy.copy(ours)
-    family: Family = ViewpointFamily(model.objects, start("pose"))
-    if codebooks := [known.codebook for known in model.objects if known.codebook]:
-        family = DescriptorFamily(model.objects, start("pose"), FlatSearch(codebooks, ours.backend != "cpu"))
+    decoder: PoseDecoder = ViewpointDecoder(model.objects, start("pose"))
+    if codebooks := [obj.codebook for obj in model.objects if obj.codebook]:
+        decoder = DescriptorDecoder(model.objects, start("pose"), FlatSearch(codebooks, ours.backend != "cpu"))
     size_wh = model.settings.detector_wh
     find = OwnDetector(model.objects, start("detector"), size_wh) if size_wh else None
-    theirs._parts = ours._open_parts()._replace(family=family, find=find)
+    theirs._pipeline = ours._open_pipeline()._replace(decoder=decoder, find=find)
     return theirs

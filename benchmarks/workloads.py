@@ -17,8 +17,8 @@ from posert.data.images import read_image
 from posert.data.sample import by_frame
 from posert.geometry.symmetry import Symmetry
 from posert.model.file import load_model
-from posert.model.manifest import Entry, Verdict
-from posert.model.model import BUILT_IN, Known, Model
+from posert.model.manifest import ObjectSpec, PrecisionReport
+from posert.model.model import BUILT_IN, Model, ObjectModel
 from posert.onboarding.codebook_crops import build_codebook, rendered_crops
 from posert.render.raycast import Renderer
 from posert.render.shapes import random_object
@@ -110,14 +110,14 @@ def descriptor() -> Model:
     return load_model(ROOT / "models" / "lmo.pose" if DATA.exists() else BUILT_IN)
 
 
-def _generated(count: int) -> tuple[Known, ...]:
+def _generated(count: int) -> tuple[ObjectModel, ...]:
     model, rng, objects = descriptor(), np.random.default_rng(0), []
     network = open_network(model, "pose", "auto", "auto").runner
     for index in range(count):
         mesh = random_object(rng)
         crops = rendered_crops(Renderer(mesh), Symmetry(), model.settings.crop_px, spacing_deg=_GENERATED_SPACING_DEG)
-        entry = Entry(f"generated_{index}", score_weights=model.settings.added_score_weights)
-        objects.append(Known(entry, build_codebook(network, crops)))
+        spec = ObjectSpec(f"generated_{index}", score_weights=model.settings.added_score_weights)
+        objects.append(ObjectModel(spec, build_codebook(network, crops)))
     network.close()
     return tuple(objects)
 
@@ -148,9 +148,9 @@ def paper() -> Model:
     from posert.train.viewpoint.network import ViewpointNet
 
     torch.manual_seed(0)
-    verdicts = tuple(Verdict("pose", precision, True, 0) for precision in ("fp16", "int8"))
+    reports = tuple(PrecisionReport("pose", precision, True, 0) for precision in ("fp16", "int8"))
     model = Model(
-        structs.replace(compact().settings, crop_px=224, second_look=None, verdicts=verdicts), compact().objects
+        structs.replace(compact().settings, crop_px=224, second_look=None, verdicts=reports), compact().objects
     )
     inputs = model.inputs("pose", np.array([cv2.resize(shot.image, (224, 224)) for shot in _originals("pascal")[:1]]))
     graph = trace(ViewpointNet(len(model.objects), "paper").eval(), inputs)

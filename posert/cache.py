@@ -23,7 +23,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("POSERT_CACHE") or user_cache_path("posert"))
 
 
-class Slot:
+class CacheEntry:
     """What is cached for some data in some context, such as a graph at one precision on one GPU."""
 
     def __init__(self, data: bytes, *context: object) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from posert.backends.cpu import CpuRunner
-from posert.backends.runner import Job, Runner
-from posert.cache import Slot
+from posert.backends.runner import NetworkSpec, Runner
+from posert.cache import CacheEntry
 from posert.errors import BackendError
 
 BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
@@ -53,21 +53,21 @@ def usable(passed: Collection[str], backend: str, precision: str) -> list[tuple[
     return options
 
 
-def choose(job: Job, backend: str, precision: str) -> Chosen:
+def choose(spec: NetworkSpec, backend: str, precision: str) -> Chosen:
     """Start the first usable combination that works."""
     failure = ""
-    for name, kind in usable(job.graphs, backend, precision):
+    for name, kind in usable(spec.graphs, backend, precision):
         if failure:
             _log.warning("%s. Falling back to %s %s.", failure.rstrip("."), name, kind)
         try:
             if name == "cpu":
-                return Chosen(CpuRunner(_for_cpu(job.graphs[kind], kind), job.threads), name, kind)
+                return Chosen(CpuRunner(_for_cpu(spec.graphs[kind], kind), spec.threads), name, kind)
             from posert.backends.cuda.start import start_on_gpu
 
-            runner = start_on_gpu(job, name, kind, describe(name), retry="auto" not in (backend, precision))
+            runner = start_on_gpu(spec, name, kind, describe(name), retry="auto" not in (backend, precision))
             return Chosen(runner, name, kind)
         except BackendError as error:
-            failure = f"The {job.name} network failed on {name} {kind}: {error}"
+            failure = f"The {spec.name} network failed on {name} {kind}: {error}"
     raise BackendError(failure)
 
 
@@ -77,4 +77,4 @@ def _for_cpu(graph: bytes, precision: str) -> bytes:
 
         return variant(graph, "cpu", precision)
 
-    return graph if precision == "fp32" else Slot(graph, "cpu", precision).remembered("onnx", derive)
+    return graph if precision == "fp32" else CacheEntry(graph, "cpu", precision).remembered("onnx", derive)

@@ -8,7 +8,7 @@ import numpy as np
 from posert.arrays import Array
 
 
-class Job(NamedTuple):
+class NetworkSpec(NamedTuple):
     """A network to start."""
 
     name: str

@@ -22,7 +22,7 @@ def probe_inputs(model: Model, network: str) -> list[Array]:
     return [images] + [np.zeros_like(category) for category in model.inputs(network, images)[1:]]
 
 
-def check_answers(found: Mapping[str, Array], expected: Mapping[str, Array], precision: str) -> None:
+def check_outputs(found: Mapping[str, Array], expected: Mapping[str, Array], precision: str) -> None:
     """Raise unless every output is finite, and close to the reference."""
     for name, reference in expected.items():
         if not np.isfinite(found[name]).all():

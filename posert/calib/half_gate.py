@@ -5,16 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from posert.backends.cpu import CpuRunner
-from posert.calib.comparators import Judge
-from posert.calib.reports import make_verdict
+from posert.calib.comparators import Comparator
+from posert.calib.reports import make_report
 from posert.graphs.editor import Editor
 from posert.graphs.half import to_half
-from posert.model.manifest import Verdict
+from posert.model.manifest import PrecisionReport
 
 _HALF_HEADROOM = 16_000  # FP16 ends at 65,504, and ranges leave out the rarest peaks
 
 
-def gate_half(name: str, graph: bytes, ranges: Mapping[str, float], judge: Judge) -> Verdict:
+def gate_half(name: str, graph: bytes, ranges: Mapping[str, float], comparator: Comparator) -> PrecisionReport:
     """A CPU computes FP16 graphs in wider registers, so overflow is judged from the measured ranges."""
     editor, half = Editor(graph), to_half(graph)
     weights = {
@@ -26,7 +26,7 @@ def gate_half(name: str, graph: bytes, ranges: Mapping[str, float], judge: Judge
     halved = [(key, value) for key, value in (weights | dict(ranges)).items() if f"{key}.half" in read]
     tensor, largest = max(halved, key=lambda item: item[1], default=("", 0.0))
     if not largest < _HALF_HEADROOM:
-        return Verdict(
+        return PrecisionReport(
             name, "fp16", False, len(graph) // 2, note=f"{tensor} reaches {largest:.3g}, which overflows FP16"
         )
-    return make_verdict(name, "fp16", half, judge(CpuRunner(half)))
+    return make_report(name, "fp16", half, comparator(CpuRunner(half)))

@@ -10,11 +10,11 @@ import numpy as np
 from posert.arrays import Array, Network
 from posert.backends.cpu import CpuRunner
 from posert.calib import quantise
-from posert.calib.comparators import Change, Judge, too_little_evidence
-from posert.calib.reports import cpu_latency_ms, make_verdict
+from posert.calib.comparators import Comparator, Deviation, too_little_evidence
+from posert.calib.reports import cpu_latency_ms, make_report
 from posert.calib.rounding import round_layers
 from posert.graphs.variants import variant
-from posert.model.manifest import Verdict
+from posert.model.manifest import PrecisionReport
 
 _MOST_IN_FLOAT = 0.5
 _SENSITIVITY_BYTES = 400_000
@@ -23,12 +23,17 @@ _log = logging.getLogger(__name__)
 
 
 def gate_int8(
-    name: str, graph: bytes, ranges: Mapping[str, float], judges: Sequence[Judge], exact: Network, inputs: list[Array]
-) -> tuple[Verdict, bytes]:
+    name: str,
+    graph: bytes,
+    ranges: Mapping[str, float],
+    comparators: Sequence[Comparator],
+    exact: Network,
+    inputs: list[Array],
+) -> tuple[PrecisionReport, bytes]:
     """Quantise everything; while that fails, give the most sensitive layers back their precision."""
-    if reason := too_little_evidence(judges[0]):
-        return Verdict(name, "int8", False, 0, note=reason), b""
-    judges = [judge for judge in judges if not too_little_evidence(judge)]
+    if reason := too_little_evidence(comparators[0]):
+        return PrecisionReport(name, "int8", False, 0, note=reason), b""
+    comparators = [comparator for comparator in comparators if not too_little_evidence(comparator)]
     layers = quantise.layers(graph)
     rounded = round_layers(graph, inputs, layers)
 
@@ -38,31 +43,31 @@ def gate_int8(
     spared, order = 0, layers
     while True:
         candidate, matched = _matched_to_codebook(build(order[spared:]), exact, inputs)
-        change = _worst_change(candidate, judges)
-        if not change.faults or max(2 * spared, 1) > _MOST_IN_FLOAT * len(layers):
+        deviation = _worst_deviation(candidate, comparators)
+        if not deviation.faults or max(2 * spared, 1) > _MOST_IN_FLOAT * len(layers):
             break
         if not spared:
-            _log.info("All in INT8 gives %s; looking for sensitive layers", ", ".join(change.faults))
+            _log.info("All in INT8 gives %s; looking for sensitive layers", ", ".join(deviation.faults))
             order = sorted(layers, key=partial(_harm, build, exact, inputs), reverse=True)
         spared = max(2 * spared, 1)
-    notes = [change.note, matched, f"{spared} of {len(layers)} layers kept in float" * (spared > 0)]
-    change = change._replace(note="; ".join(filter(None, notes)))
-    return make_verdict(name, "int8", candidate, change, cpu_latency_ms(_on_cpu(candidate), inputs)), candidate
+    notes = [deviation.note, matched, f"{spared} of {len(layers)} layers kept in float" * (spared > 0)]
+    deviation = deviation._replace(note="; ".join(filter(None, notes)))
+    return make_report(name, "int8", candidate, deviation, cpu_latency_ms(_on_cpu(candidate), inputs)), candidate
 
 
 def _on_cpu(int8_graph: bytes) -> CpuRunner:
     return CpuRunner(variant(int8_graph, "cpu", "int8"))
 
 
-def _worst_change(int8_graph: bytes, judges: Sequence[Judge]) -> Change:
+def _worst_deviation(int8_graph: bytes, comparators: Sequence[Comparator]) -> Deviation:
     """Judge the graph as a CPU runs it, and with the arithmetic that TensorRT would use."""
     on_cpu, as_tensorrt = _on_cpu(int8_graph), CpuRunner(variant(int8_graph, "tensorrt", "int8"), literal=True)
-    changes = []
-    for judge, network in product(judges, (on_cpu, as_tensorrt)):
-        changes.append(judge(network))
-        if changes[-1].faults:
-            return changes[-1]
-    return changes[0]
+    deviations = []
+    for comparator, network in product(comparators, (on_cpu, as_tensorrt)):
+        deviations.append(comparator(network))
+        if deviations[-1].faults:
+            return deviations[-1]
+    return deviations[0]
 
 
 def _matched_to_codebook(int8_graph: bytes, exact: Network, inputs: list[Array]) -> tuple[bytes, str]:

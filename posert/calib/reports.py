@@ -5,21 +5,23 @@ import time
 import numpy as np
 
 from posert.arrays import Array, Network
-from posert.calib.comparators import Change
-from posert.model.manifest import Verdict
+from posert.calib.comparators import Deviation
+from posert.model.manifest import PrecisionReport
 
 
-def make_verdict(name: str, precision: str, graph: bytes, change: Change, latency_ms: float | None = None) -> Verdict:
-    note = ", ".join(change.faults) or change.note
-    return Verdict(
+def make_report(
+    name: str, precision: str, graph: bytes, deviation: Deviation, latency_ms: float | None = None
+) -> PrecisionReport:
+    note = ", ".join(deviation.faults) or deviation.note
+    return PrecisionReport(
         name,
         precision,
-        not change.faults,
+        not deviation.faults,
         len(graph),
         latency_ms,
-        change.median_deg,
-        change.p95_deg,
-        change.changed,
+        deviation.median_deg,
+        deviation.p95_deg,
+        deviation.changed,
         note,
     )
 

@@ -39,11 +39,11 @@ def list_(model: Path) -> None:
     from posert.model.file import load_model
 
     loaded, rows = load_model(model), []
-    for known in loaded.objects:
-        entry, bounds = known.entry, known.bounds_m
+    for obj in loaded.objects:
+        spec, bounds = obj.spec, obj.bounds_m
         size = "-" if bounds is None else " x ".join(f"{side * 1000:.0f}" for side in bounds[1] - bounds[0])
-        trained, detected = ("no" if place is None else "yes" for place in (entry.head, entry.detector_class))
-        rows.append([entry.label, str(len(known.codebook or ())), size, trained, detected, str(entry.symmetry)])
+        trained, detected = ("no" if place is None else "yes" for place in (spec.head, spec.detector_class))
+        rows.append([spec.label, str(len(obj.codebook or ())), size, trained, detected, str(spec.symmetry)])
     print_table(["label", "views", "size mm", "trained", "detected", "symmetry"], rows, (0, 3, 4, 5))
     if loaded.settings.about:
         _log.info("%s", loaded.settings.about)
@@ -84,11 +84,11 @@ def remove(model: Path, labels: list[str], output: Path | None) -> None:
 
 def _edit(path: Path, output: Path | None, change: Callable[[Model], Model]) -> None:
     """Apply a change under a lock, so that two edits at once both take effect."""
-    from posert.cache import Slot
+    from posert.cache import CacheEntry
     from posert.model.file import load_model, save_model
 
     output = output or path
-    with Slot(b"", "edit", output.resolve()).locked():
+    with CacheEntry(b"", "edit", output.resolve()).locked():
         loaded = load_model(path)
         check_output(output, ".pose")
         changed = change(loaded)

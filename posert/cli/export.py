@@ -47,7 +47,7 @@ _log = logging.getLogger(__name__)
 @click.option("--labels", help="Your viewpoint network's categories, in order, with commas between.")
 @object_options
 @guarded
-def main(model: Path, output: Path | None, precision: str, calib: Path | None, **foreign: Any) -> None:
+def main(model: Path, output: Path | None, precision: str, calib: Path | None, **import_options: Any) -> None:
     """Turn a checkpoint, or your own network, into a .pose file, and build this machine's engine.
 
     Given a .pose file, it recalibrates or builds, and needs no torch.
@@ -66,12 +66,12 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
     from posert.calib.samples import gather
     from posert.model.file import save_model
 
-    result, stored = _load(model, foreign)
+    result, stored = _load(model, import_options)
     if output is not None and not is_named:
         _keep_objects(output, result)
     if samples := gather(result, calib) if calib else stored:
         result = gate(result, samples, _GATED[precision], stored if calib else {})
-    _print_verdicts(result)
+    _print_reports(result)
     if precision != "auto" and (
         lacking := [name for name in result.networks if precision not in result.precisions(name)]
     ):
@@ -102,14 +102,14 @@ def _keep_objects(output: Path, successor: Model) -> None:
         )
 
 
-def _load(path: Path, foreign: dict[str, Any]) -> tuple[Model, dict[str, Samples]]:
-    if path.suffix.lower() in (".onnx", ".pt2") or foreign["family"]:
-        from posert.export.foreign import Foreign, import_network
+def _load(path: Path, import_options: dict[str, Any]) -> tuple[Model, dict[str, Samples]]:
+    if path.suffix.lower() in (".onnx", ".pt2") or import_options["family"]:
+        from posert.export.foreign import ImportOptions, import_network
         from posert.onboarding.object_files import Sources
 
-        sources = Sources(**{name: foreign.pop(name) for name in Sources.__annotations__})
-        return import_network(path, Foreign(**foreign), sources)
-    if any(foreign.values()):
+        sources = Sources(**{name: import_options.pop(name) for name in Sources.__annotations__})
+        return import_network(path, ImportOptions(**import_options), sources)
+    if any(import_options.values()):
         raise InputError("Those options describe your own .onnx or .pt2 network. To add objects, use pose-codebook.")
     if path.suffix.lower() == ".pose":
         from posert.model.file import load_model
@@ -120,19 +120,19 @@ def _load(path: Path, foreign: dict[str, Any]) -> tuple[Model, dict[str, Samples
     return export_checkpoint(path)
 
 
-def _print_verdicts(model: Model) -> None:
+def _print_reports(model: Model) -> None:
     rows = [
         [
-            verdict.network,
-            verdict.precision,
-            f"{verdict.size_bytes / 1e6:.1f}",
-            number(verdict.latency_ms, ".2f"),
-            number(verdict.median_deg, ".2f"),
-            number(verdict.p95_deg, ".2f"),
-            f"{verdict.changed:.1%}",
-            ("passed" if verdict.passed else "FAILED") + (f": {verdict.note}" if verdict.note else ""),
+            report.network,
+            report.precision,
+            f"{report.size_bytes / 1e6:.1f}",
+            number(report.latency_ms, ".2f"),
+            number(report.median_deg, ".2f"),
+            number(report.p95_deg, ".2f"),
+            f"{report.changed:.1%}",
+            ("passed" if report.passed else "FAILED") + (f": {report.note}" if report.note else ""),
         ]
-        for verdict in model.settings.verdicts
+        for report in model.settings.verdicts
     ]
     print_table(
         ["network", "precision", "MB", "CPU ms", "median deg", "p95 deg", "changed", "verdict"], rows, (0, 1, 7)

@@ -15,10 +15,10 @@ def match_objects(model: Model, data: Path) -> dict[str, tuple[str, BopObject]]:
     matches = {}
     for name, described in read_bop_objects(data).items() if data.is_dir() else ():
         alike = [
-            known.entry.label
-            for known in model.objects
-            if known.bounds_m is not None
-            and np.abs(known.bounds_m - described.bounds_m).max() < 0.01 * described.diameter_m
+            obj.spec.label
+            for obj in model.objects
+            if obj.bounds_m is not None
+            and np.abs(obj.bounds_m - described.bounds_m).max() < 0.01 * described.diameter_m
         ]
         if name in model.labels or len(alike) == 1:
             matches[name] = name if name in model.labels else alike[0], described

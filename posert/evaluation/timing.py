@@ -60,6 +60,6 @@ def time_stages(model: Path, frame_bgr: Array, count: int, seconds: float, optio
             inputs = estimator.model.inputs(name, np.resize(frame_bgr, (batch, *estimator.model.input_shape(name))))
             stages[f"{name} network"] = percentiles_ms(partial(run, *inputs), seconds)
             if "descriptor" in run.outputs:
-                search = FaissSearch([known.codebook for known in estimator.model.objects if known.codebook])
+                search = FaissSearch([obj.codebook for obj in estimator.model.objects if obj.codebook])
                 stages["search"] = percentiles_ms(partial(search, run(*inputs)["descriptor"], None), seconds)
     return {"backend": estimator.backend, "precision": estimator.precision, "peak_mb": peak_mb, "stages": stages}

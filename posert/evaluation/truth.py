@@ -16,14 +16,12 @@ class Truth:
     """Knows each object's symmetry and size: the data set's where it states them, else the model's."""
 
     def __init__(self, model: Model, data: Path) -> None:
-        self._symmetries = {known.entry.label: known.entry.symmetry for known in model.objects}
-        self._points_m = {
-            known.entry.label: known.surface[:, :3] for known in model.objects if known.surface is not None
-        }
+        self._symmetries = {obj.spec.label: obj.spec.symmetry for obj in model.objects}
+        self._points_m = {obj.spec.label: obj.surface[:, :3] for obj in model.objects if obj.surface is not None}
         self._diameters_m = {
-            known.entry.label: float(np.linalg.norm(known.hull_m[:, None] - known.hull_m, axis=2).max())
-            for known in model.objects
-            if known.hull_m is not None
+            obj.spec.label: float(np.linalg.norm(obj.hull_m[:, None] - obj.hull_m, axis=2).max())
+            for obj in model.objects
+            if obj.hull_m is not None
         }
         for label, described in match_objects(model, data).values():
             self._symmetries[label], self._diameters_m[label] = described.symmetry, described.diameter_m

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from posert.backends.cpu import CpuRunner
-from posert.calib.comparators import judge_for
+from posert.calib.comparators import comparator_for
 from posert.calib.samples import Samples
 from posert.errors import ExportError, ModelError
 from posert.export.tracing import trace
@@ -31,15 +31,15 @@ def export_checkpoint(path: Path) -> tuple[Model, dict[str, Samples]]:
             raise ModelError(f"{path} is a teacher, which is not exported. Pass it to pose-train viewpoint --teacher.")
         few = Samples(samples[name].images[: max(_CHECK_BYTES // samples[name].images[0].nbytes, 4)])
         graphs[name, "fp32"] = trace(folded(network), model.inputs(name, few.images), _WEIGHT_BITS[name])
-        judge = judge_for(model, name, few, as_runtime_network(network), everything=True)
-        change = judge(CpuRunner(graphs[name, "fp32"]))
+        comparator = comparator_for(model, name, few, as_runtime_network(network), everything=True)
+        deviation = comparator(CpuRunner(graphs[name, "fp32"]))
         apart = (
-            f"{change.changed:.1%} of detections"
-            if change.median_deg is None
-            else f"a median of {change.median_deg:.3f} deg"
+            f"{deviation.changed:.1%} of detections"
+            if deviation.median_deg is None
+            else f"a median of {deviation.median_deg:.3f} deg"
         )
         # The tail is left out: where a network can only guess, any rounding may flip it.
-        if (change.median_deg or 0) > _MOST_MEDIAN_DEG or change.changed > 0.05:
+        if (deviation.median_deg or 0) > _MOST_MEDIAN_DEG or deviation.changed > 0.05:
             raise ExportError(f"The exported {name} network differs from PyTorch by {apart}. Nothing was written.")
         _log.info("The %s network matches PyTorch: they differ by %s", name, apart)
     return replace(model, graphs=graphs), samples

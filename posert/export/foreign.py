@@ -14,13 +14,13 @@ from posert.data.sample import is_held_out
 from posert.errors import BackendError, InputError, ModelError
 from posert.export import wrapping
 from posert.geometry import rotations
-from posert.model.manifest import SCORE_FEATURES, Entry, Settings
-from posert.model.model import Known, Model
+from posert.model.manifest import SCORE_FEATURES, ObjectSpec, Settings
+from posert.model.model import Model, ObjectModel
 from posert.model.validation import read_graph
 from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook, photographed_crops, rendered_crops
 from posert.onboarding.object_files import Sources
 from posert.onboarding.scoring import calibrate
-from posert.onboarding.training_object import Subject
+from posert.onboarding.training_object import TrainingObject
 from posert.render.patterns import pattern
 
 _OFF_GRID_DEG = 47.0
@@ -28,7 +28,7 @@ _MOST_SAMPLES = 400
 
 
 @dataclass(frozen=True)
-class Foreign:
+class ImportOptions:
     """What a file cannot say about its network."""
 
     family: str | None
@@ -40,19 +40,19 @@ class Foreign:
     upright: bool = False
 
 
-def import_network(path: Path, foreign: Foreign, sources: Sources) -> tuple[Model, dict[str, Samples]]:
+def import_network(path: Path, options: ImportOptions, sources: Sources) -> tuple[Model, dict[str, Samples]]:
     """Return a model around an ONNX or `torch.export` file, and any samples to calibrate it on."""
-    if foreign.family is None or foreign.mean is None or foreign.std is None:
+    if options.family is None or options.mean is None or options.std is None:
         raise InputError(
             f"Say what {path} is and how it wants its input: --family descriptor or viewpoint, --mean R G B and "
             "--std R G B. For plain values from 0 to 1, pass --mean 0 0 0 --std 1 1 1."
         )
     graph = _read(path)
     try:
-        wrapped, size_px = wrapping.taking_crops(graph, foreign.size_px, foreign.mean, foreign.std, bgr=foreign.bgr)
-        if foreign.family == "viewpoint":
-            return _viewpoint(wrapped, size_px, foreign.labels), {}
-        return _descriptor(wrapping.giving_descriptors(wrapped), size_px, sources, foreign.upright)
+        wrapped, size_px = wrapping.taking_crops(graph, options.size_px, options.mean, options.std, bgr=options.bgr)
+        if options.family == "viewpoint":
+            return _viewpoint(wrapped, size_px, options.labels), {}
+        return _descriptor(wrapping.giving_descriptors(wrapped), size_px, sources, options.upright)
     except (ModelError, BackendError) as error:
         raise ModelError(f"Cannot use {path}: {str(error).rstrip('.')}.") from error
 
@@ -77,36 +77,42 @@ def _viewpoint(graph: bytes, size_px: int, labels: str | None) -> Model:
     if not all(names) or len(set(names)) < len(names):
         raise InputError("Name the network's categories in order, each once: --labels car,chair.")
     as_believed = (0.0, 1.0) + (0.0,) * (SCORE_FEATURES - 2)
-    objects = tuple(Known(Entry(name, head, score_weights=as_believed)) for head, name in enumerate(names))
+    objects = tuple(ObjectModel(ObjectSpec(name, head, score_weights=as_believed)) for head, name in enumerate(names))
     return Model(Settings("viewpoint", size_px), objects, {("pose", "fp32"): giving_angles(graph, len(names))})
 
 
 def _descriptor(graph: bytes, size_px: int, sources: Sources, upright: bool) -> tuple[Model, dict[str, Samples]]:
-    network, subjects, objects = CpuRunner(graph), sources.read(), []
-    for subject in subjects:
-        crops = subject.posed_crops(size_px, upright=upright, rgbd=False, spacing_deg=SPACING_DEG)
+    network, training_objects, objects = CpuRunner(graph), sources.read(), []
+    for training_object in training_objects:
+        crops = training_object.posed_crops(size_px, upright=upright, rgbd=False, spacing_deg=SPACING_DEG)
         codebook = build_codebook(network, crops)
-        entry = Entry(subject.label, 0 if "rotation" in network.outputs else None, symmetry=subject.symmetry)
-        objects.append(Known(entry, codebook, *subject.shape()))
+        spec = ObjectSpec(
+            training_object.label, 0 if "rotation" in network.outputs else None, symmetry=training_object.symmetry
+        )
+        objects.append(ObjectModel(spec, codebook, *training_object.shape()))
     rng = np.random.default_rng(0)
-    tests = [(*batch, index) for index, each in enumerate(subjects) for batch in _test_crops(each, size_px, upright)]
+    tests = [
+        (*batch, index) for index, each in enumerate(training_objects) for batch in _test_crops(each, size_px, upright)
+    ]
     strangers = np.array([pattern(size_px, rng, 20) for _ in range(32)])
     tests.append((strangers, np.tile(rotations.IDENTITY, (len(strangers), 1)), -1))
     images, turns = (np.concatenate([test[part] for test in tests]) for part in (0, 1))
     truth = np.concatenate([np.full(len(crops), index) for crops, _, index in tests])
-    counts = [len(subject.photographs) for subject in subjects]
+    counts = [len(training_object.photographs) for training_object in training_objects]
     model = Model(Settings("descriptor", size_px), tuple(objects), {("pose", "fp32"): graph})
     samples = Samples(images[:: len(images) // _MOST_SAMPLES + 1])
     return calibrate(model, counts, network(images), truth, turns), {"pose": samples}
 
 
-def _test_crops(subject: Subject, size_px: int, upright: bool) -> list[tuple[Array, Array]]:
+def _test_crops(training_object: TrainingObject, size_px: int, upright: bool) -> list[tuple[Array, Array]]:
     """Return views that the codebook is judged without: held-out photographs, and renders off its grid."""
-    held_out = list(itertools.compress(subject.photographs, is_held_out(len(subject.photographs))))
+    held_out = list(itertools.compress(training_object.photographs, is_held_out(len(training_object.photographs))))
     batches = list(photographed_crops(held_out, size_px))
-    if subject.mesh is not None:
+    if training_object.mesh is not None:
         from posert.render.raycast import Renderer
 
-        renderer = Renderer(subject.mesh)
-        batches += rendered_crops(renderer, subject.symmetry, size_px, upright=upright, spacing_deg=_OFF_GRID_DEG)
+        renderer = Renderer(training_object.mesh)
+        batches += rendered_crops(
+            renderer, training_object.symmetry, size_px, upright=upright, spacing_deg=_OFF_GRID_DEG
+        )
     return batches

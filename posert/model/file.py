@@ -12,13 +12,13 @@ import msgspec
 import numpy as np
 
 from posert.arrays import Array
-from posert.cache import Slot
+from posert.cache import CacheEntry
 from posert.codebooks.codebook import Codebook
 from posert.errors import ModelError
 from posert.files import replacing
 from posert.limits import MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
-from posert.model.manifest import Entry, Settings
-from posert.model.model import Known, Model
+from posert.model.manifest import ObjectSpec, Settings
+from posert.model.model import Model, ObjectModel
 
 FORMAT = 1
 _MANIFEST = "manifest.json"
@@ -30,21 +30,21 @@ class _Version(msgspec.Struct):
 
 class _Manifest(_Version):
     settings: Settings
-    objects: list[Entry]
+    objects: list[ObjectSpec]
     sha256: dict[str, str]
 
 
 def pack(model: Model) -> dict[str, bytes]:
     """Return a model's files by name."""
     files = {f"{network}.{precision}.onnx": graph for (network, precision), graph in model.graphs.items()}
-    for index, known in enumerate(model.objects):
-        arrays = (vars(known.codebook) if known.codebook else {}) | {"hull_m": known.hull_m, "surface": known.surface}
+    for index, obj in enumerate(model.objects):
+        arrays = (vars(obj.codebook) if obj.codebook else {}) | {"hull_m": obj.hull_m, "surface": obj.surface}
         for name, array in arrays.items():
             if array is not None:
                 np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
                 files[f"objects/{index}/{name}.npy"] = buffer.getvalue()
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    manifest = _Manifest(FORMAT, model.settings, [known.entry for known in model.objects], digests)
+    manifest = _Manifest(FORMAT, model.settings, [obj.spec for obj in model.objects], digests)
     return {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))} | files
 
 
@@ -58,12 +58,12 @@ def unpack(files: Mapping[str, bytes]) -> Model:
         if hashlib.sha256(files[name]).hexdigest() != digest:
             raise ValueError(f"the checksum of {name} is wrong")
     checked = {name: files[name] for name in manifest.sha256}
-    objects = tuple(_known(entry, checked, f"objects/{index}/") for index, entry in enumerate(manifest.objects))
+    objects = tuple(_read_object(spec, checked, f"objects/{index}/") for index, spec in enumerate(manifest.objects))
     names = {name: name.split(".") for name in checked if name.endswith(".onnx")}
     model = Model(manifest.settings, objects, {(net, kind): files[name] for name, (net, kind, _) in names.items()})
     if not objects or len(set(model.labels)) < len(objects):
         raise ValueError("it has no objects, or two with one label")
-    if model.settings.family == "descriptor" and any(known.codebook is None for known in objects):
+    if model.settings.family == "descriptor" and any(obj.codebook is None for obj in objects):
         raise ValueError("an object has no codebook")
     return model
 
@@ -90,7 +90,7 @@ def load_model(path: Path) -> Model:
             files = {info.filename: archive.open(info).read(info.file_size) for info in archive.infolist()}
         model = unpack(files)
         # The manifest holds every checksum, so it identifies the file. Importing onnx takes most of a second.
-        Slot(files[_MANIFEST]).remembered("checked", lambda: _check_graphs(model))
+        CacheEntry(files[_MANIFEST]).remembered("checked", lambda: _check_graphs(model))
     except ModelError as error:
         raise ModelError(f"Cannot use {path}: {error}.") from error
     except OSError as error:
@@ -125,7 +125,7 @@ def check_unpacked_size(archive: zipfile.ZipFile) -> None:
         raise ModelError("it is compressed with something other than deflate")
 
 
-def _known(entry: Entry, files: Mapping[str, bytes], folder: str) -> Known:
+def _read_object(spec: ObjectSpec, files: Mapping[str, bytes], folder: str) -> ObjectModel:
     def array(name: str, dtype: str, *shape: int) -> Array:
         found = _array(files[f"{folder}{name}.npy"])
         fits = found.ndim == len(shape) and all(want in (-1, got) for want, got in zip(shape, found.shape, strict=True))
@@ -139,13 +139,13 @@ def _known(entry: Entry, files: Mapping[str, bytes], folder: str) -> Known:
         codebook = Codebook(codes, array("turns", "i2", len(codes), 4), array("cells", "i2", len(codes)))
         numbered = codebook.cells.min() == 0 and np.bincount(codebook.cells).all()
         if not (numbered and codes.any(1).all() and codebook.turns.any(1).all()):
-            raise ValueError(f"the codebook of {entry.label} is invalid")
-    turns = entry.symmetry.turns_xyzw
+            raise ValueError(f"the codebook of {spec.label} is invalid")
+    turns = spec.symmetry.turns_xyzw
     if not 0 < len(turns) <= 72 or not np.allclose(np.linalg.norm(turns, axis=1), 1, atol=1e-3):
-        raise ValueError(f"the symmetry of {entry.label} is invalid")
+        raise ValueError(f"the symmetry of {spec.label} is invalid")
     if f"{folder}hull_m.npy" not in files:
-        return Known(entry, codebook)
-    return Known(entry, codebook, array("hull_m", "f8", -1, 3), array("surface", "f4", -1, 6))
+        return ObjectModel(spec, codebook)
+    return ObjectModel(spec, codebook, array("hull_m", "f8", -1, 3), array("surface", "f4", -1, 6))
 
 
 def _array(data: bytes) -> Array:

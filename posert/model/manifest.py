@@ -16,7 +16,7 @@ Index = Annotated[int, Meta(ge=0)]
 ScoreWeights = Annotated[tuple[float, ...], Meta(min_length=SCORE_FEATURES, max_length=SCORE_FEATURES)]
 
 
-class Entry(Struct, frozen=True):
+class ObjectSpec(Struct, frozen=True):
     """An object or a category, as the manifest describes it."""
 
     label: Annotated[str, Meta(min_length=1)]
@@ -30,7 +30,7 @@ class Entry(Struct, frozen=True):
     """The evidence that other things seldom pass. A detection needs this as well as the model's `least_evidence`."""
 
 
-class Verdict(Struct, frozen=True):
+class PrecisionReport(Struct, frozen=True):
     """How one network at one precision compared with its FP32 form."""
 
     network: str
@@ -59,4 +59,4 @@ class Settings(Struct, frozen=True):
     second_look: Literal["turned", "mirrored"] | None = None
     """A change to a crop that the model was trained to follow: a half turn, or a mirror image."""
     about: str = ""
-    verdicts: tuple[Verdict, ...] = ()
+    verdicts: tuple[PrecisionReport, ...] = ()

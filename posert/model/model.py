@@ -9,16 +9,16 @@ import numpy as np
 
 from posert.arrays import Array
 from posert.codebooks.codebook import Codebook
-from posert.model.manifest import Entry, Settings
+from posert.model.manifest import ObjectSpec, Settings
 
 BUILT_IN = Path(__file__).parents[1] / "assets" / "builtin.pose"
 
 
 @dataclass(frozen=True, eq=False)
-class Known:
+class ObjectModel:
     """An object or a category, with its arrays."""
 
-    entry: Entry
+    spec: ObjectSpec
     codebook: Codebook | None = None
     hull_m: Array | None = None
     """(k, 3) outermost points of the mesh."""
@@ -36,14 +36,14 @@ class Model:
     """The contents of a `.pose` file."""
 
     settings: Settings
-    objects: tuple[Known, ...]
+    objects: tuple[ObjectModel, ...]
     graphs: dict[tuple[str, str], bytes] = field(default_factory=dict)
     """ONNX by network (`pose`, `detector`) and stored precision (`fp32`, `int8`)."""
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The names of the objects or categories."""
-        return tuple(known.entry.label for known in self.objects)
+        return tuple(obj.spec.label for obj in self.objects)
 
     @property
     def networks(self) -> list[str]:

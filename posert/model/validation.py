@@ -75,9 +75,9 @@ def check_graphs(model: Model) -> None:
         kind = "detector" if network == "detector" else model.settings.family
         fits = bool(graph.input) and shape_of(graph.input[0])[1:] == model.input_shape(network)
         fits = fits and _OUTPUTS[kind] <= outputs.keys()
-        for known in model.objects if fits and network == "pose" else ():
+        for obj in model.objects if fits and network == "pose" else ():
             heads = outputs.get("rotation", outputs.get("categories")) or (0,)
-            fits &= known.entry.head < heads[0] if known.entry.head is not None else kind == "descriptor"
-            fits &= known.codebook is None or outputs.get("descriptor") == known.codebook.codes.shape[1:]
+            fits &= obj.spec.head < heads[0] if obj.spec.head is not None else kind == "descriptor"
+            fits &= obj.codebook is None or outputs.get("descriptor") == obj.codebook.codes.shape[1:]
         if not fits:
             raise ModelError(f"its {network} graph does not match its manifest")

@@ -14,7 +14,7 @@ from posert.data.datasets import read_dataset
 from posert.data.sample import select
 from posert.errors import InputError
 from posert.geometry.symmetry import Symmetry
-from posert.onboarding.training_object import Subject
+from posert.onboarding.training_object import TrainingObject
 
 if TYPE_CHECKING:
     from posert.render.mesh import Mesh
@@ -34,7 +34,7 @@ class Sources:
     where: Sequence[str] = ()
     shape_only: bool = False
 
-    def read(self) -> list[Subject]:
+    def read(self) -> list[TrainingObject]:
         """Load the objects. A mesh and photographs with one label are one object."""
         meshes = self._read_meshes()
         samples = select([sample for path in self.data for sample in read_dataset(path, "train")], self.where)
@@ -44,13 +44,13 @@ class Sources:
         stated = {label: spec for label, _, spec in (text.rpartition("=") for text in self.symmetries)}
         if unknown := stated.keys() - {"", *labels}:
             raise InputError(f"--symmetry names {', '.join(sorted(unknown))}, but the objects are {', '.join(labels)}.")
-        subjects = []
+        training_objects = []
         for label in labels:
             symmetry = _symmetry(stated.get(label, stated.get("")), meshes.get(label))
             photographs = tuple(sample for sample in samples if sample.label == label)
             _log.info("%s: %d photographs, symmetry: %s", label, len(photographs), symmetry)
-            subjects.append(Subject(label, symmetry, meshes.get(label), photographs))
-        return subjects
+            training_objects.append(TrainingObject(label, symmetry, meshes.get(label), photographs))
+        return training_objects
 
     def _read_meshes(self) -> dict[str, Mesh]:
         meshes = {}

@@ -12,8 +12,8 @@ from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import FaissSearch
 from posert.data.sample import is_held_out
 from posert.model.manifest import SCORE_FEATURES
-from posert.model.model import Known, Model
-from posert.runtime.predict.descriptor import CODEBOOK_FEATURES, DescriptorFamily
+from posert.model.model import Model, ObjectModel
+from posert.runtime.predict.descriptor import CODEBOOK_FEATURES, DescriptorDecoder
 
 RIGHT_DEG = 20.0
 
@@ -45,22 +45,25 @@ def calibrate(
     Each codebook ends with its number of `photographs`. `truth` is each crop's object, or any other number for none.
     """
     objects = model.objects
-    probed = [_without_held_out(known.codebook, count) for known, count in zip(objects, photographs, strict=True)]
+    probed = [_without_held_out(obj.codebook, count) for obj, count in zip(objects, photographs, strict=True)]
     search, trials = FaissSearch(probed), []
     for trust in (0.0, 0.5, 0.75, 1.0):
-        trial = [Known(replace(k.entry, regression_trust=trust), book) for k, book in zip(objects, probed, strict=True)]
-        match = DescriptorFamily(trial, lambda _: outputs, search).match(outputs, None)
+        trial = [
+            ObjectModel(replace(obj.spec, regression_trust=trust), book)
+            for obj, book in zip(objects, probed, strict=True)
+        ]
+        match = DescriptorDecoder(trial, lambda _: outputs, search).match(outputs, None)
         error = np.full(len(truth), 180.0)
-        for index, known in enumerate(objects):
+        for index, obj in enumerate(objects):
             rows = (truth == index) & (match.objects == index)
-            error[rows] = known.entry.symmetry.angle_deg(match.refined_xyzw[rows], truth_xyzw[rows])
+            error[rows] = obj.spec.symmetry.angle_deg(match.refined_xyzw[rows], truth_xyzw[rows])
         trials.append((np.minimum(error, RIGHT_DEG).mean(), trust, error, match))
     _, trust, error, match = min(trials, key=lambda trial: trial[0])
     if len(ours := error[(truth >= 0) & (truth < len(objects))]):
         share = (ours < RIGHT_DEG).mean() * 100
         _log.info("Held out, refined: median %.1f deg, %.0f%% under %.0f", np.median(ours), share, RIGHT_DEG)
     weights = fit_score(match.features, error < RIGHT_DEG)
-    entries = [replace(known.entry, regression_trust=trust, score_weights=weights) for known in objects]
+    specs = [replace(obj.spec, regression_trust=trust, score_weights=weights) for obj in objects]
     # The more surely a model knows its objects, the more it can ask of a detection. The margin is for real light.
     evidence = (match.presence + match.features @ weights)[truth == match.objects]
     settings = replace(
@@ -69,7 +72,9 @@ def calibrate(
         least_evidence=float(np.clip(np.percentile(evidence, 10) - 2 if len(evidence) else 0, 2.5, 7)),
     )
     return Model(
-        settings, tuple(dataclasses.replace(k, entry=e) for k, e in zip(objects, entries, strict=True)), model.graphs
+        settings,
+        tuple(dataclasses.replace(obj, spec=spec) for obj, spec in zip(objects, specs, strict=True)),
+        model.graphs,
     )
 
 

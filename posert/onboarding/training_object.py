@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class TrainingObject:
     """All that is given about one object."""
 
     label: str

@@ -7,23 +7,23 @@ from typing import NamedTuple
 
 from posert.arrays import Array, Network
 from posert.backends.choice import BACKENDS, PRECISIONS, Chosen, choose
-from posert.backends.runner import Job
+from posert.backends.runner import NetworkSpec
 from posert.backends.self_check import probe_inputs
 from posert.codebooks.search import FaissSearch, Search
 from posert.errors import BackendError, InputError
 from posert.model.model import Model
 from posert.runtime.detect.detector import Finder, OwnDetector
-from posert.runtime.predict.descriptor import DescriptorFamily
-from posert.runtime.predict.predictions import Family
-from posert.runtime.predict.viewpoint import ViewpointFamily
+from posert.runtime.predict.descriptor import DescriptorDecoder
+from posert.runtime.predict.predictions import PoseDecoder
+from posert.runtime.predict.viewpoint import ViewpointDecoder
 
 SEARCHES = ("auto", "faiss-cpu", "faiss-gpu", "graph")
 
 
-class Parts(NamedTuple):
+class Pipeline(NamedTuple):
     """What an estimator runs."""
 
-    family: Family
+    decoder: PoseDecoder
     find: Finder | None
     tightens: bool
     """Whether the pose network can check and tighten a box."""
@@ -40,10 +40,12 @@ def open_network(model: Model, network: str, backend: str, precision: str, threa
         why = f"it failed the accuracy gate ({notes[0]})" if notes else "run pose-export with --precision and --calib"
         raise BackendError(f"The {network} network has no {precision} form: {why}. It has {', '.join(graphs)}.")
     batches = (1,) if network == "detector" else (1, 4, 8, 16, 32)
-    return choose(Job(network, graphs, lambda: probe_inputs(model, network), batches, threads), backend, precision)
+    return choose(
+        NetworkSpec(network, graphs, lambda: probe_inputs(model, network), batches, threads), backend, precision
+    )
 
 
-def open_parts(
+def open_pipeline(
     model: Model,
     backend: str,
     precision: str,
@@ -52,7 +54,7 @@ def open_parts(
     detector: str | PathLike[str] | None,
     refine: bool,
     resources: ExitStack,
-) -> Parts:
+) -> Pipeline:
     """Start everything, leaving it to `resources` to close."""
     for name, value, options in (
         ("backend", backend, BACKENDS),
@@ -73,19 +75,21 @@ def open_parts(
     backend = "cpu" if pose.backend == "cpu" else backend
 
     def start(graph: bytes, examples: list[Array], batches: tuple[int, ...] = (1,), on: str = backend) -> Network:
-        return kept(choose(Job("auxiliary", {"fp32": graph}, lambda: examples, batches, threads), on, "fp32")).runner
+        return kept(
+            choose(NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, threads), on, "fp32")
+        ).runner
 
-    family: Family = ViewpointFamily(model.objects, pose.runner)
+    decoder: PoseDecoder = ViewpointDecoder(model.objects, pose.runner)
     searcher: Search | None = None
     if model.settings.family == "descriptor":
-        codebooks = [known.codebook for known in model.objects if known.codebook]
+        codebooks = [obj.codebook for obj in model.objects if obj.codebook]
         if search == "graph":
             from posert.codebooks.graph_search import GraphSearch
 
             searcher = GraphSearch(codebooks, lambda graph, examples: start(graph, examples, (1, 8, 32), pose.backend))
         else:
             searcher = FaissSearch(codebooks, gpu=search == "faiss-gpu")
-        family = DescriptorFamily(
+        decoder = DescriptorDecoder(
             model.objects, pose.runner, resources.enter_context(closing(searcher)), refined=refine
         )
 
@@ -103,7 +107,7 @@ def open_parts(
         )
     tightens = (
         searcher is not None
-        and any(known.entry.head is not None for known in model.objects)
+        and any(obj.spec.head is not None for obj in model.objects)
         and "box" in pose.runner.outputs
     )
-    return Parts(family, find, tightens, pose.backend, pose.precision, searcher.name if searcher else None)
+    return Pipeline(decoder, find, tightens, pose.backend, pose.precision, searcher.name if searcher else None)

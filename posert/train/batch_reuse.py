@@ -19,7 +19,7 @@ class Turnable(Protocol):
 _Batch = TypeVar("_Batch", bound=Turnable)
 
 
-class Echo(Generic[_Batch]):
+class BatchReuse(Generic[_Batch]):
     """Stages `parts` batches at once, and hands them out at each of `turns` quarter turns."""
 
     def __init__(self, stage: Callable[[int], _Batch], parts: int, turns: int) -> None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from posert.train.blocks import trained_blocks
-from posert.train.warm_start import Warmth
+from posert.train.warm_start import InitMode
 
 _RATES = {"scratch": (0.02, 4e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest
 _LONG_RUN_RATE = 0.012  # the many steps of a GPU do better with less
@@ -47,9 +47,9 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return matrix.float()
 
 
-def small_network_optimisers(network: nn.Module, warmth: Warmth) -> list[torch.optim.Optimizer]:
+def small_network_optimisers(network: nn.Module, init_mode: InitMode) -> list[torch.optim.Optimizer]:
     """Return Muon for the blocks' filters, and AdamW for the rest. A warm start is turned more gently."""
-    rate, other_rate = _RATES[warmth]
+    rate, other_rate = _RATES[init_mode]
     rate = rate if next(network.parameters()).is_cpu else min(rate, _LONG_RUN_RATE)
     filters = [block.conv.weight for block in trained_blocks(network).values()]
     rest = [w for w in network.parameters() if w.requires_grad and all(w is not each for each in filters)]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from posert.model.file import load_model
 from posert.train.blocks import trained_blocks
 
-Warmth = Literal["scratch", "transfer", "refine"]
+InitMode = Literal["scratch", "transfer", "refine"]
 
 _log = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ class Start:
 
     def __init__(self, path: Path | None, labels: Sequence[str]) -> None:
         self._path, self._model = path, load_model(path) if path else None
-        heads = [(known.entry.head, known.entry.label) for known in self._model.objects] if self._model else []
+        heads = [(obj.spec.head, obj.spec.label) for obj in self._model.objects] if self._model else []
         self.has_same_objects = heads == list(enumerate(labels))
 
-    def apply(self, name: str, network: nn.Module, images: Tensor, shared_heads: tuple[str, ...]) -> Warmth:
+    def apply(self, name: str, network: nn.Module, images: Tensor, shared_heads: tuple[str, ...]) -> InitMode:
         """Set a network's weights, given typical inputs and the heads that suit any object."""
         if self._model is None or name not in self._model.networks:
             return "scratch"

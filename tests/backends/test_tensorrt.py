@@ -82,7 +82,7 @@ def test_nvidias_parser_and_builder_accept_every_graph(path, precision):
 
 
 def test_they_accept_the_search_graph(estimator):
-    assert build_offline(search_graph([known.codebook for known in estimator.model.objects]))
+    assert build_offline(search_graph([obj.codebook for obj in estimator.model.objects]))
 
 
 @pytest.mark.parametrize("gpu", ["10", "11", "rtx"], indirect=True)

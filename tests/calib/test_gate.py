@@ -30,7 +30,7 @@ def samples(estimator, labels):
     return gather(estimator.model, labels)
 
 
-def verdict(model, precision):
+def report(model, precision):
     return next(each for each in model.settings.verdicts if (each.network, each.precision) == ("pose", precision))
 
 
@@ -69,14 +69,14 @@ def test_pictures_of_nothing_are_caught_and_nothing_is_written(tmp_path, labels)
 
 def test_ranges_from_dim_pictures_are_caught_even_where_those_pictures_pass(estimator, samples):
     dim = {name: Samples(each.images // 4) for name, each in samples.items()}
-    found = verdict(gate(estimator.model, dim, ["int8"], {}), "int8")
+    found = report(gate(estimator.model, dim, ["int8"], {}), "int8")
     assert not found.passed or "kept in float" in found.note
 
 
 def test_sensitive_layers_are_found_and_kept_in_float(estimator, samples):
     model = gate(rescaled(estimator.model, 2, np.r_[1000, np.ones(63)]), samples, ["int8"], {})
-    assert verdict(model, "int8").passed
-    assert "2 of 11 layers kept in float" in verdict(model, "int8").note
+    assert report(model, "int8").passed
+    assert "2 of 11 layers kept in float" in report(model, "int8").note
 
 
 def test_fp16_overflow_is_caught_and_that_precision_is_refused(estimator, samples):

@@ -30,7 +30,7 @@ def about_z(*degrees):
 def test_every_search_finds_the_exact_neighbour(estimator, start):
     crops = np.concatenate([crop(s.image, face_boxes(s.box[None], CAMERA), 64) for s in random_shots(100)])
     queries = CpuRunner(estimator.model.graphs["pose", "fp32"])(crops)["descriptor"]
-    codebooks = [known.codebook for known in estimator.model.objects]
+    codebooks = [obj.codebook for obj in estimator.model.objects]
     owners = np.repeat(np.arange(len(codebooks)), [len(book) for book in codebooks])
     cosines, search = queries @ np.concatenate([book.descriptors() for book in codebooks]).T, start(codebooks)
     assert (search(queries, None)[1][:, 0] == cosines.argmax(1)).mean() >= 0.99

@@ -9,7 +9,7 @@ from torch import nn
 
 from posert import ModelError, PoseEstimator
 from posert.backends.cpu import CpuRunner
-from posert.export.foreign import Foreign, import_network
+from posert.export.foreign import ImportOptions, import_network
 from posert.export.programs import program_to_onnx
 from posert.export.tracing import to_onnx
 from posert.geometry import rotations
@@ -60,7 +60,7 @@ def test_an_encoder_gives_its_own_descriptors_and_finds_its_photographs(encoder,
         shapes = [{0: torch.export.Dim("n")}] if "dynamic" in kind else None
         torch.export.save(torch.export.export(encoder, (torch.zeros(2, 3, 32, 32),), dynamic_shapes=shapes), path)
     sources = Sources(data=[write_labelled(tmp_path, shots)])
-    model, samples = import_network(path, Foreign("descriptor", mean=MEAN, std=STD), sources)
+    model, samples = import_network(path, ImportOptions("descriptor", mean=MEAN, std=STD), sources)
     crops = samples["pose"].images[:5]
     theirs = encoder(torch.tensor((crops[..., ::-1] / 255 - MEAN) / STD).float().permute(0, 3, 1, 2).contiguous())[0]
     ours = CpuRunner(model.graphs["pose", "fp32"])(crops)["descriptor"]
@@ -73,7 +73,9 @@ def test_a_viewpoint_network_gets_our_decoder(tmp_path):
     (path := tmp_path / "v.onnx").write_bytes(
         to_onnx(Viewpoint().eval(), (torch.zeros(1, 3, 32, 32),)).SerializeToString()
     )
-    model = import_network(path, Foreign("viewpoint", mean=(0,) * 3, std=(1,) * 3, labels="red, green"), Sources())[0]
+    model = import_network(
+        path, ImportOptions("viewpoint", mean=(0,) * 3, std=(1,) * 3, labels="red, green"), Sources()
+    )[0]
     red = np.full((50, 50, 3), (0, 0, 255), np.uint8)
     found, asked = PoseEstimator(model, "cpu").estimate(red, [[15, 15, 35, 35]] * 2, [None, "green"])
     assert found.label == "red"

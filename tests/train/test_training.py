@@ -21,16 +21,16 @@ from posert.train.descriptor.network import DescriptorNet
 from posert.train.detector.network import DetectorNet, cell_centres
 from posert.train.pictures import as_runtime_network, as_uint8
 from posert.train.synth.scenes import stage_scenes
-from posert.train.synth.training_set import Stock
+from posert.train.synth.training_set import TrainingSet
 from tests.world import BOX, CAMERA, argv, command, random_shots, scene_of, write_labelled
 
 QUICK = "descriptor", "--mesh", BOX, "--from-scratch", "--width", 4, "--no-detector", "--device", "cpu"
 
 
 @pytest.fixture(scope="module")
-def stock():
+def training_set():
     torch.manual_seed(0)
-    return Stock(Sources([str(BOX)]).read(), [], 0.01, 0, torch.device("cpu"), upright=False, rgbd=False)
+    return TrainingSet(Sources([str(BOX)]).read(), [], 0.01, 0, torch.device("cpu"), upright=False, rgbd=False)
 
 
 def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
@@ -42,18 +42,18 @@ def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
     assert report["detected"]["table"]["(all)"]["recall"] > 0.8
 
 
-def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, stock):
+def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, training_set):
     torch.manual_seed(0)
-    crops = stock.pairs(200, 0.02).turned().part(1, 2)
+    crops = training_set.pairs(200, 0.02).turned().part(1, 2)
     rows = (crops.objects == 0).numpy()
-    answers = estimator._parts.family(as_uint8(crops.images)[rows], None)
-    assert np.median(rotations.angle_deg(answers.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 7
-    assert np.median(np.abs(answers.boxes_xyxy - crops.boxes_xyxy[rows].numpy())) < 0.04
+    predictions = estimator._pipeline.decoder(as_uint8(crops.images)[rows], None)
+    assert np.median(rotations.angle_deg(predictions.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 7
+    assert np.median(np.abs(predictions.boxes_xyxy - crops.boxes_xyxy[rows].numpy())) < 0.04
 
 
-def test_scenes_mark_the_cells_that_each_object_covers(stock):
+def test_scenes_mark_the_cells_that_each_object_covers(training_set):
     torch.manual_seed(0)
-    scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, 8, 160).turned()
+    scenes = stage_scenes(training_set.augmenter, training_set.rendered, training_set.rendered.trained, 8, 160).turned()
     centres, boxes = cell_centres(scenes.covers), scenes.boxes_xyxy[..., None]
     is_inside = ((centres > boxes[:, :, :2] - 2) & (centres < boxes[:, :, 2:] + 2)).all(2)
     is_covered = scenes.covers.flatten(2) > 0.6
@@ -116,7 +116,7 @@ def test_meshes_and_labelled_frames_mix_with_depth_as_an_input(tmp_path, shot):
     command("train", "descriptor", "--mesh", BOX, "--data", labels, "--rgbd", "--steps", 6, "-o", tmp_path / "a.pt")
     command("export", tmp_path / "a.pt", "--precision", "fp32")
     with PoseEstimator(tmp_path / "a.pose") as estimator:
-        assert [known.entry.detector_class for known in estimator.model.objects] == [0, 1]
+        assert [obj.spec.detector_class for obj in estimator.model.objects] == [0, 1]
         poses = estimator.estimate(shot.image, [shot.box] * 2, estimator.labels, CAMERA, shot.depth_m)
         assert [pose.translation_m is None for pose in poses] == [False, True]
         with pytest.raises(InputError, match="needs depth_m"):

@@ -12,66 +12,66 @@ from posert.backends.cuda import tensorrt
 from posert.backends.cuda.device import Device
 from posert.backends.cuda.onnx_runtime import OnnxCudaEngine
 from posert.backends.cuda.runner import Engine, GpuRunner
-from posert.backends.runner import Job, Runner
-from posert.backends.self_check import check_answers
-from posert.cache import Slot
+from posert.backends.runner import NetworkSpec, Runner
+from posert.backends.self_check import check_outputs
+from posert.cache import CacheEntry
 from posert.errors import BackendError
 from posert.graphs.variants import variant
 
 _log = logging.getLogger(__name__)
 
 
-def start_on_gpu(job: Job, backend: str, precision: str, platform: str, *, retry: bool) -> Runner:
+def start_on_gpu(spec: NetworkSpec, backend: str, precision: str, platform: str, *, retry: bool) -> Runner:
     """Start a network, or raise. Without `retry`, a remembered failure is raised at once."""
-    slot = Slot(job.graphs[precision], precision, platform, tuple(job.batches))
-    with slot.locked():
-        if not retry and (verdict := slot.read("failed")):
-            raise BackendError(f"{verdict.decode()} (remembered; name the backend and the precision to try again)")
-        reference, examples = CpuRunner(job.graphs[precision], job.threads, literal=True), job.examples()
+    cache_entry = CacheEntry(spec.graphs[precision], precision, platform, tuple(spec.batches))
+    with cache_entry.locked():
+        if not retry and (past_failure := cache_entry.read("failed")):
+            raise BackendError(f"{past_failure.decode()} (remembered; name the backend and the precision to try again)")
+        reference, examples = CpuRunner(spec.graphs[precision], spec.threads, literal=True), spec.examples()
         inputs, expected = dict(zip(reference.inputs, examples, strict=True)), reference(*examples)
         reference.close()
 
         def checked(load: Callable[[Device], Engine]) -> Runner:
-            return _checked_runner(load, job, inputs, expected, precision)
+            return _checked_runner(load, spec, inputs, expected, precision)
 
         try:
             if backend == "tensorrt":
-                runner = _start_tensorrt(job, precision, slot, checked)
+                runner = _start_tensorrt(spec, precision, cache_entry, checked)
             else:
-                runner = checked(lambda gpu: OnnxCudaEngine(variant(job.graphs[precision], backend, precision), gpu))
+                runner = checked(lambda gpu: OnnxCudaEngine(variant(spec.graphs[precision], backend, precision), gpu))
         except (BackendError, RuntimeError, TypeError) as error:  # TensorRT's bindings raise the last two
             if not any(passing in str(error).lower() for passing in ("memory", "missing")):
-                slot.write("failed", str(error).encode())
+                cache_entry.write("failed", str(error).encode())
             raise BackendError(str(error)) from error
-        slot.write("failed", None)
+        cache_entry.write("failed", None)
         return runner
 
 
 def _start_tensorrt(
-    job: Job, precision: str, slot: Slot, checked: Callable[[Callable[[Device], Engine]], Runner]
+    spec: NetworkSpec, precision: str, cache_entry: CacheEntry, checked: Callable[[Callable[[Device], Engine]], Runner]
 ) -> Runner:
-    trt, plan = tensorrt.library(), slot.read("engine")
+    trt, plan = tensorrt.library(), cache_entry.read("engine")
 
     def load(device: Device) -> Engine:
         nonlocal plan
-        plan = plan or tensorrt.build_plan(trt, variant(job.graphs[precision], "tensorrt", precision), job.batches)
-        return tensorrt.TensorRtEngine(trt, plan, device, job.batches)
+        plan = plan or tensorrt.build_plan(trt, variant(spec.graphs[precision], "tensorrt", precision), spec.batches)
+        return tensorrt.TensorRtEngine(trt, plan, device, spec.batches)
 
     if plan is not None:
         try:
             return checked(load)
         except BackendError as error:
-            _log.warning("The cached %s engine is stale: %s", job.name, error)
+            _log.warning("The cached %s engine is stale: %s", spec.name, error)
             plan = None
-    _log.warning("Building the %s %s engine. This can take minutes, and happens once.", job.name, precision)
+    _log.warning("Building the %s %s engine. This can take minutes, and happens once.", spec.name, precision)
     runner = checked(load)
-    slot.write("engine", plan, logging.WARNING)
+    cache_entry.write("engine", plan, logging.WARNING)
     return runner
 
 
 def _checked_runner(
     load: Callable[[Device], Engine],
-    job: Job,
+    spec: NetworkSpec,
     inputs: Mapping[str, Array],
     expected: Mapping[str, Array],
     precision: str,
@@ -82,10 +82,10 @@ def _checked_runner(
         with device:
             engine = load(device)
         undo.callback(engine.close)
-        runner = GpuRunner(device, engine, inputs, expected, job.batches)
-        for batch in job.batches:
+        runner = GpuRunner(device, engine, inputs, expected, spec.batches)
+        for batch in spec.batches:
             rows = np.arange(batch) % len(next(iter(inputs.values())))
             found = runner(*(array[rows] for array in inputs.values()))
-            check_answers(found, {name: array[rows] for name, array in expected.items()}, precision)
+            check_outputs(found, {name: array[rows] for name, array in expected.items()}, precision)
         undo.pop_all()
         return runner

@@ -7,7 +7,7 @@ import numpy as np
 
 from posert.arrays import Array, Network
 from posert.geometry.boxes import shorter_side, suppress
-from posert.model.model import Known
+from posert.model.model import ObjectModel
 from posert.runtime.detect.letterbox import letterbox
 
 CANDIDATE_SCORE = 0.22
@@ -28,9 +28,9 @@ Finder = Callable[[Array], Candidates]
 class OwnDetector:
     """Runs the detector that was trained with the model."""
 
-    def __init__(self, objects: Sequence[Known], network: Network, size_wh: tuple[int, int]) -> None:
+    def __init__(self, objects: Sequence[ObjectModel], network: Network, size_wh: tuple[int, int]) -> None:
         self._network, self._size_wh = network, size_wh
-        classes = {known.entry.detector_class: index for index, known in enumerate(objects)}
+        classes = {obj.spec.detector_class: index for index, obj in enumerate(objects)}
         last = max((number for number in classes if number is not None), default=0)
         self._objects = np.array([classes.get(number, -1) for number in range(last + 2)], np.int32)
 

@@ -10,14 +10,14 @@ from posert.geometry.boxes import TO_CENTRE, shorter_side, suppress
 from posert.geometry.crop import Views
 from posert.model.model import Model
 from posert.runtime.detect.detector import Candidates
-from posert.runtime.predict.predictions import Answers
+from posert.runtime.predict.predictions import Predictions
 
 _RETRIES, _WIDER = 2, 1.3
 _HOPELESS, _SURE = -10.0, 6.0  # between these, in evidence above what is needed, a candidate is tried again
 _PROMISING = -4.0  # a loose box hides some of the evidence
 _WIDEN = np.eye(4) * _WIDER + np.tile(TO_CENTRE, 2) * (1 - _WIDER)
 
-Look = Callable[[Array, Array | None, int], tuple[Views, Answers]]
+Look = Callable[[Array, Array | None, int], tuple[Views, Predictions]]
 """Takes boxes in one frame, their objects if known, and the number of looks."""
 
 
@@ -25,7 +25,7 @@ class Verified(NamedTuple):
     """One row per candidate that reached the last look."""
 
     views: Views
-    answers: Answers
+    predictions: Predictions
     boxes_xyxy: Array
     evidence: Array
     is_real: Array
@@ -36,9 +36,9 @@ class Verifier:
     """Names candidates, tightens their boxes and weighs the evidence for each."""
 
     def __init__(self, model: Model) -> None:
-        entries = [known.entry for known in model.objects]
-        self._is_detected = np.array([entry.detector_class is not None for entry in entries])
-        self._needed = np.maximum([entry.false_evidence for entry in entries], model.settings.least_evidence)
+        specs = [obj.spec for obj in model.objects]
+        self._is_detected = np.array([spec.detector_class is not None for spec in specs])
+        self._needed = np.maximum([spec.false_evidence for spec in specs], model.settings.least_evidence)
 
     def __call__(self, look: Look, found: Candidates, looks: int) -> Verified | None:
         """Return None if no candidate is worth a full look."""
@@ -46,10 +46,10 @@ class Verifier:
             found = self._screen(look, found)
         if not len(found.scores):
             return None
-        views, answers = look(found.boxes_xyxy, found.objects, looks)
-        boxes, evidence = tightened(found.boxes_xyxy, views, answers), _evidence(answers, found.scores)
-        is_real = (evidence > self._needed.take(answers.objects)) & suppress(boxes, evidence, answers.objects)
-        return Verified(views, answers, boxes, evidence, is_real)
+        views, predictions = look(found.boxes_xyxy, found.objects, looks)
+        boxes, evidence = tightened(found.boxes_xyxy, views, predictions), _evidence(predictions, found.scores)
+        is_real = (evidence > self._needed.take(predictions.objects)) & suppress(boxes, evidence, predictions.objects)
+        return Verified(views, predictions, boxes, evidence, is_real)
 
     def _screen(self, look: Look, found: Candidates) -> Candidates:
         """Return the candidates that show something, as the pose network names and frames them."""
@@ -71,18 +71,18 @@ class Verifier:
 
 def _glance(look: Look, boxes_xyxy: Array, detector_scores: Array) -> tuple[Array, Array, Array]:
     """Return the tightened boxes, their objects and the evidence, from one look."""
-    views, answers = look(boxes_xyxy, None, 1)
-    return tightened(boxes_xyxy, views, answers), answers.objects, _evidence(answers, detector_scores)
+    views, predictions = look(boxes_xyxy, None, 1)
+    return tightened(boxes_xyxy, views, predictions), predictions.objects, _evidence(predictions, detector_scores)
 
 
-def _evidence(answers: Answers, detector_scores: Array) -> Array:
-    evidence: Array = answers.presence + logit(answers.scores, 1e-4) + logit(detector_scores, 1e-4)
+def _evidence(predictions: Predictions, detector_scores: Array) -> Array:
+    evidence: Array = predictions.presence + logit(predictions.scores, 1e-4) + logit(detector_scores, 1e-4)
     return evidence
 
 
-def tightened(boxes_xyxy: Array, views: Views, answers: Answers) -> Array:
+def tightened(boxes_xyxy: Array, views: Views, predictions: Predictions) -> Array:
     """Return the boxes as the pose network sees them, wherever that makes sense."""
-    if answers.boxes_xyxy is None:
+    if predictions.boxes_xyxy is None:
         return boxes_xyxy
-    tight = views.boxes_in_frame(answers.boxes_xyxy)
+    tight = views.boxes_in_frame(predictions.boxes_xyxy)
     return np.where((shorter_side(tight) > 1)[:, None], tight, boxes_xyxy)

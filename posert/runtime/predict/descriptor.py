@@ -9,8 +9,8 @@ from posert.arrays import Array, Network, inner, sigmoid
 from posert.codebooks.neighbours import Equivalents, blend_neighbours, blend_regression, neighbour_weights
 from posert.codebooks.search import Search
 from posert.model.manifest import SCORE_FEATURES
-from posert.model.model import Known
-from posert.runtime.predict.predictions import Answers
+from posert.model.model import ObjectModel
+from posert.runtime.predict.predictions import Predictions
 
 CODEBOOK_FEATURES = 3
 """The leading score features that need no trained head."""
@@ -27,22 +27,24 @@ class Match(NamedTuple):
     presence: Array
 
 
-class DescriptorFamily:
+class DescriptorDecoder:
     """Finds each crop's object and rotation in the codebooks."""
 
-    def __init__(self, objects: Sequence[Known], network: Network, search: Search, *, refined: bool = True) -> None:
-        entries, codebooks = [known.entry for known in objects], [known.codebook for known in objects if known.codebook]
+    def __init__(
+        self, objects: Sequence[ObjectModel], network: Network, search: Search, *, refined: bool = True
+    ) -> None:
+        specs, codebooks = [obj.spec for obj in objects], [obj.codebook for obj in objects if obj.codebook]
         self._network, self._search, self._refined = network, search, refined
         self._owners = np.repeat(np.arange(len(codebooks), dtype=np.int32), [len(book) for book in codebooks])
         self._quaternions = np.concatenate([book.quaternions_xyzw() for book in codebooks])
-        self._heads = np.array([entry.head or 0 for entry in entries])
-        self._is_added = np.array([entry.head is None for entry in entries])
+        self._heads = np.array([spec.head or 0 for spec in specs])
+        self._is_added = np.array([spec.head is None for spec in specs])
         self._any_added = bool(self._is_added.any())
-        self._trust = np.array([[entry.regression_trust] for entry in entries])
-        self._score_weights = np.array([entry.score_weights for entry in entries])
-        self._equivalents = Equivalents([entry.symmetry for entry in entries])
+        self._trust = np.array([[spec.regression_trust] for spec in specs])
+        self._score_weights = np.array([spec.score_weights for spec in specs])
+        self._equivalents = Equivalents([spec.symmetry for spec in specs])
 
-    def __call__(self, crops: Array, objects: Array | None) -> Answers:
+    def __call__(self, crops: Array, objects: Array | None) -> Predictions:
         outputs = self._network(crops)
         match = self.match(outputs, objects)
         odds = inner(match.features, self._score_weights.take(match.objects, 0))[:, 0]
@@ -50,7 +52,7 @@ class DescriptorFamily:
             np.where(self._is_added[match.objects], odds + 2, match.presence) if self._any_added else match.presence
         )
         quaternions = match.refined_xyzw if self._refined else match.retrieved_xyzw
-        return Answers(match.objects, quaternions, sigmoid(odds), presence, outputs.get("box"))
+        return Predictions(match.objects, quaternions, sigmoid(odds), presence, outputs.get("box"))
 
     def match(self, outputs: Mapping[str, Array], objects: Array | None) -> Match:
         """Search for the network's descriptors, and refine with their neighbours and its regressed rotation."""

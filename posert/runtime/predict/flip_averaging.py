@@ -8,8 +8,8 @@ import numpy as np
 from posert.arrays import Array
 from posert.codebooks.neighbours import Equivalents, blend_neighbours
 from posert.geometry import rotations
-from posert.model.model import Known
-from posert.runtime.predict.predictions import Answers, Family
+from posert.model.model import ObjectModel
+from posert.runtime.predict.predictions import PoseDecoder, Predictions
 
 _HALF_TURN = rotations.multiply(np.array([0.0, 0, 1, 0]), np.eye(4))
 _MIRROR = np.diag([1.0, -1, -1, 1])
@@ -21,22 +21,22 @@ _KINDS = {
 }
 
 
-class SecondLook:
+class FlipAveraging:
     """Runs each crop with its turned or mirrored twin. A network errs differently on them, so the two average out.
 
     Where they disagree, the surer one stands, with a lower score.
     """
 
-    def __init__(self, kind: str, objects: Sequence[Known]) -> None:
+    def __init__(self, kind: str, objects: Sequence[ObjectModel]) -> None:
         self._flip, self._undo_quaternion, undo_box = _KINDS[kind]
         self._mean_box = np.vstack([np.eye(4), undo_box]) / 2
-        self._equivalents = Equivalents([known.entry.symmetry for known in objects])
+        self._equivalents = Equivalents([obj.spec.symmetry for obj in objects])
 
-    def __call__(self, family: Family, crops: Array, objects: Array | None) -> Answers:
+    def __call__(self, decoder: PoseDecoder, crops: Array, objects: Array | None) -> Predictions:
         both = crops.repeat(2, 0)
         for picture in both[1::2]:
             cv2.flip(picture, self._flip, picture)
-        found = family(both, None if objects is None else objects.repeat(2))
+        found = decoder(both, None if objects is None else objects.repeat(2))
         found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2].dot(self._undo_quaternion)
         pairs = np.arange(len(both)).reshape(-1, 2) ^ (found.scores[1::2] > found.scores[::2])[:, None]  # surer first
         named, scores = found.objects.take(pairs), found.scores.take(pairs) + 1e-9
@@ -45,4 +45,4 @@ class SecondLook:
         blended, share = blend_neighbours(quaternions, scores)
         boxes = None if found.boxes_xyxy is None else found.boxes_xyxy.reshape(-1, 8).dot(self._mean_box)
         presence = found.presence.reshape(-1, 2).dot(_MEAN)
-        return Answers(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes)
+        return Predictions(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes)

@@ -7,16 +7,16 @@ import numpy as np
 from posert.arrays import Array
 from posert.geometry.camera import Camera
 from posert.geometry.translation import fit_boxes, fit_depth
-from posert.model.model import Known
+from posert.model.model import ObjectModel
 
 
 class Placement:
     """Places objects by their boxes, and then by depth if there is any."""
 
-    def __init__(self, objects: Sequence[Known]) -> None:
-        hulls = [np.eye(3) if known.hull_m is None else known.hull_m for known in objects]
+    def __init__(self, objects: Sequence[ObjectModel]) -> None:
+        hulls = [np.eye(3) if obj.hull_m is None else obj.hull_m for obj in objects]
         self._hulls_m = np.stack([np.resize(hull, (max(map(len, hulls)), 3)).T for hull in hulls]).copy()
-        self._surfaces = [known.surface for known in objects]
+        self._surfaces = [obj.surface for obj in objects]
         self._any_shape = any(surface is not None for surface in self._surfaces)
 
     def __call__(

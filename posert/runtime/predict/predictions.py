@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 from posert.arrays import Array
 
 
-class Answers(NamedTuple):
+class Predictions(NamedTuple):
     """One row per crop."""
 
     objects: Array
@@ -20,8 +20,8 @@ class Answers(NamedTuple):
     """(n, 4) the object's box in crop coordinates, where the network gives one."""
 
 
-class Family(Protocol):
+class PoseDecoder(Protocol):
     """Runs a pose network and reads its outputs."""
 
-    def __call__(self, crops: Array, objects: Array | None) -> Answers:
+    def __call__(self, crops: Array, objects: Array | None) -> Predictions:
         """`objects` (n,) says what each crop shows, with -1 where that is not known."""

@@ -6,20 +6,20 @@ import numpy as np
 
 from posert.arrays import Array, Network, logit, sigmoid
 from posert.geometry import rotations
-from posert.model.model import Known
-from posert.runtime.predict.predictions import Answers
+from posert.model.model import ObjectModel
+from posert.runtime.predict.predictions import Predictions
 
 CLOSE_DEG = 30.0
 
 
-class ViewpointFamily:
+class ViewpointDecoder:
     """Turns azimuth, elevation and in-plane angles into rotations."""
 
-    def __init__(self, objects: Sequence[Known], network: Network) -> None:
+    def __init__(self, objects: Sequence[ObjectModel], network: Network) -> None:
         self._network, self._count = network, len(objects)
-        self._score_weights = np.array([known.entry.score_weights[:2] for known in objects])
+        self._score_weights = np.array([obj.spec.score_weights[:2] for obj in objects])
 
-    def __call__(self, crops: Array, objects: Array | None) -> Answers:
+    def __call__(self, crops: Array, objects: Array | None) -> Predictions:
         asked = np.full(len(crops), -1, np.int32) if objects is None else objects
         outputs = self._network(crops, asked)
         chances = outputs["categories"][:, : self._count]  # a further column is "none of them"
@@ -27,7 +27,7 @@ class ViewpointFamily:
         odds = (score_features(outputs) * self._score_weights[found]).sum(1)
         scores = sigmoid(odds) * np.where(asked < 0, chances.max(1), 1)
         presence = np.log(chances.sum(1) + 1e-6) - np.log(np.maximum(1 - chances.sum(1), 1e-6))
-        return Answers(found, rotations.from_angles(outputs["angles"]), scores, presence, None)
+        return Predictions(found, rotations.from_angles(outputs["angles"]), scores, presence, None)
 
 
 def score_features(outputs: Mapping[str, Array]) -> Array:

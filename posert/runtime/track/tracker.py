@@ -40,7 +40,7 @@ class Track:
 
 
 @dataclass
-class _Life:
+class TrackState:
     id: int
     label: str
     symmetry: Symmetry
@@ -67,8 +67,8 @@ class Tracker:
         if detect_every < 1:
             raise InputError(f"detect_every must be at least 1; got {detect_every}.")
         self._estimator, self._detect_every = estimator, detect_every if estimator.can_follow else 1
-        self._symmetries = {known.entry.label: known.entry.symmetry for known in estimator.model.objects}
-        self._lives: list[_Life] = []
+        self._symmetries = {obj.spec.label: obj.spec.symmetry for obj in estimator.model.objects}
+        self._track_states: list[TrackState] = []
         self._ids, self._lock = itertools.count(1), threading.Lock()
         self._since_detection, self._time_s = 0, -np.inf
 
@@ -85,8 +85,10 @@ class Tracker:
         """Take the next frame, captured at `time_s` (by default, now), and return every track, lost ones too."""
         with self._lock:
             now_s = time.monotonic() if time_s is None else time_s
-            active = [life for life in self._lives if not life.is_lost]
-            due = self._detect_every if len(active) == len(self._lives) else min(_SEARCH_EVERY, self._detect_every)
+            active = [track_state for track_state in self._track_states if not track_state.is_lost]
+            due = (
+                self._detect_every if len(active) == len(self._track_states) else min(_SEARCH_EVERY, self._detect_every)
+            )
             self._since_detection += 1
             found: list[Pose] = []
             measured: dict[int, Pose] = {}
@@ -94,12 +96,16 @@ class Tracker:
                 found = self._estimator.estimate(frame_bgr, boxes_xyxy, labels, camera, depth_m)
                 found, self._since_detection = [pose for pose in found if pose.label is not None], 0
                 measured = _associate(active, found, near=True)
-            pending = [life for life in active if life.id not in measured]
+            pending = [track_state for track_state in active if track_state.id not in measured]
             if pending and boxes_xyxy is None and self._estimator.can_follow:
-                expected, names = [life.box + life.drift for life in pending], [life.label for life in pending]
+                expected, names = (
+                    [track_state.box + track_state.drift for track_state in pending],
+                    [track_state.label for track_state in pending],
+                )
                 followed = self._estimator.follow(frame_bgr, expected, names, camera, depth_m)
                 measured = _distinct(
-                    measured | {life.id: pose for life, pose in zip(pending, followed, strict=True) if pose.label}
+                    measured
+                    | {track_state.id: pose for track_state, pose in zip(pending, followed, strict=True) if pose.label}
                 )
             if found:
                 self._adopt(
@@ -108,50 +114,68 @@ class Tracker:
                     now_s,
                 )
             self._advance(measured, now_s)
-            return [Track(life.id, "lost" if life.is_lost else "tracked", life.pose, life.raw) for life in self._lives]
+            return [
+                Track(track_state.id, "lost" if track_state.is_lost else "tracked", track_state.pose, track_state.raw)
+                for track_state in self._track_states
+            ]
 
     def _adopt(self, poses: list[Pose], measured: dict[int, Pose], now_s: float) -> None:
         """Give unexplained poses to the nearest track of their label that has none, or else to new tracks."""
-        waiting = [life for life in self._lives if life.id not in measured]
+        waiting = [track_state for track_state in self._track_states if track_state.id not in measured]
         regained = _associate(waiting, poses, near=False)
-        for life in waiting:
-            life.is_fresh |= life.id in regained and life.is_lost
+        for track_state in waiting:
+            track_state.is_fresh |= track_state.id in regained and track_state.is_lost
         measured |= regained
         for pose in poses:
             if pose.label is not None and not any(pose is taken for taken in regained.values()):
-                self._lives.append(_Life(next(self._ids), pose.label, self._symmetries[pose.label], pose, now_s))
-                measured[self._lives[-1].id] = pose
+                self._track_states.append(
+                    TrackState(next(self._ids), pose.label, self._symmetries[pose.label], pose, now_s)
+                )
+                measured[self._track_states[-1].id] = pose
 
     def _advance(self, measured: dict[int, Pose], now_s: float) -> None:
         elapsed_s = now_s - self._time_s if now_s > self._time_s else 1 / 30
         self._time_s = now_s
-        for life in self._lives:
-            life.raw = measured.get(life.id)
-            if life.raw is None:
-                life.misses += 1
+        for track_state in self._track_states:
+            track_state.raw = measured.get(track_state.id)
+            if track_state.raw is None:
+                track_state.misses += 1
             else:
-                life.drift = life.drift * 0 if life.is_fresh else _drift(life, life.raw.box_xyxy)
-                life.box, life.misses, life.seen_s = life.raw.box_xyxy.copy(), 0, now_s
-        self._lives = [life for life in self._lives if not life.is_lost or abs(now_s - life.seen_s) < _FORGET_S]
-        if seen := [(life, life.raw) for life in self._lives if life.raw is not None]:
+                track_state.drift = (
+                    track_state.drift * 0 if track_state.is_fresh else _drift(track_state, track_state.raw.box_xyxy)
+                )
+                track_state.box, track_state.misses, track_state.seen_s = track_state.raw.box_xyxy.copy(), 0, now_s
+        self._track_states = [
+            track_state
+            for track_state in self._track_states
+            if not track_state.is_lost or abs(now_s - track_state.seen_s) < _FORGET_S
+        ]
+        if seen := [
+            (track_state, track_state.raw) for track_state in self._track_states if track_state.raw is not None
+        ]:
             _filter(seen, min(elapsed_s, 10.0))
 
 
-def _drift(life: _Life, box_xyxy: Array) -> Array:
+def _drift(track_state: TrackState, box_xyxy: Array) -> Array:
     """Return how far the box is expected to move by the next frame. Its size is left alone."""
-    moved = box_xyxy - life.box
-    drift: Array = 0.4 * life.drift + 0.25 * (moved + moved[[2, 3, 0, 1]])
+    moved = box_xyxy - track_state.box
+    drift: Array = 0.4 * track_state.drift + 0.25 * (moved + moved[[2, 3, 0, 1]])
     return drift
 
 
-def _associate(lives: Sequence[_Life], poses: Sequence[Pose], *, near: bool) -> dict[int, Pose]:
+def _associate(track_states: Sequence[TrackState], poses: Sequence[Pose], *, near: bool) -> dict[int, Pose]:
     """Pair tracks with poses of their label: by overlap if `near`, else by distance, however far."""
-    if not lives or not poses:
+    if not track_states or not poses:
         return {}
-    expected, boxes = np.array([life.box + life.drift for life in lives]), np.array([pose.box_xyxy for pose in poses])
+    expected, boxes = (
+        np.array([track_state.box + track_state.drift for track_state in track_states]),
+        np.array([pose.box_xyxy for pose in poses]),
+    )
     affinity = box_geometry.iou(expected, boxes) if near else 1 + 1 / (1 + np.abs(expected[:, None] - boxes).sum(2))
-    pairs = box_geometry.match(affinity * [[life.label == pose.label for pose in poses] for life in lives], 0.2)
-    return {lives[row].id: poses[column] for row, column in pairs.items()}
+    pairs = box_geometry.match(
+        affinity * [[track_state.label == pose.label for pose in poses] for track_state in track_states], 0.2
+    )
+    return {track_states[row].id: poses[column] for row, column in pairs.items()}
 
 
 def _is_same(a: Pose, b: Pose) -> bool:
@@ -167,25 +191,27 @@ def _distinct(measured: dict[int, Pose]) -> dict[int, Pose]:
     return kept
 
 
-def _filter(seen: Sequence[tuple[_Life, Pose]], elapsed_s: float) -> None:
+def _filter(seen: Sequence[tuple[TrackState, Pose]], elapsed_s: float) -> None:
     """Update the filtered pose of every track that has a measurement."""
     measured = np.empty((len(seen), 7))
-    for row, (life, raw) in zip(measured, seen, strict=True):
+    for row, (track_state, raw) in zip(measured, seen, strict=True):
         row[:4] = raw.quaternion_xyzw
-        row[4:] = (0, 0, 1) if raw.translation_m is None else raw.translation_m + raw.rotation @ life.symmetry.centre_m
-        if len(life.symmetry.sampled_xyzw) > 1:
-            row[:4] = life.symmetry.nearest(row[:4], life.pose.quaternion_xyzw)
-        cosine = row[:4] @ life.state[0, :4]
+        row[4:] = (
+            (0, 0, 1) if raw.translation_m is None else raw.translation_m + raw.rotation @ track_state.symmetry.centre_m
+        )
+        if len(track_state.symmetry.sampled_xyzw) > 1:
+            row[:4] = track_state.symmetry.nearest(row[:4], track_state.pose.quaternion_xyzw)
+        cosine = row[:4] @ track_state.state[0, :4]
         # One wild frame is ignored; a second in a row is believed.
-        life.is_fresh |= life.has_jumped and abs(cosine) < _JUMP_COSINE
-        life.has_jumped = not life.is_fresh and abs(cosine) < _JUMP_COSINE
-        if life.is_fresh or (raw.translation_m is None) != (life.pose.translation_m is None):
-            life.state, life.is_fresh = np.stack([row, row * 0]), False
-        elif life.has_jumped:
-            row[:4] = life.state[0, :4]
+        track_state.is_fresh |= track_state.has_jumped and abs(cosine) < _JUMP_COSINE
+        track_state.has_jumped = not track_state.is_fresh and abs(cosine) < _JUMP_COSINE
+        if track_state.is_fresh or (raw.translation_m is None) != (track_state.pose.translation_m is None):
+            track_state.state, track_state.is_fresh = np.stack([row, row * 0]), False
+        elif track_state.has_jumped:
+            row[:4] = track_state.state[0, :4]
         elif cosine < 0:
             row[:4] *= -1
-    states = np.array([life.state for life, _ in seen])
+    states = np.array([track_state.state for track_state, _ in seen])
     turning, moving = np.s_[:, :, :4], np.s_[:, :, 4:]
     for part, new, to_rad in (
         (turning, measured[:, :4], 2.0),
@@ -194,11 +220,11 @@ def _filter(seen: Sequence[tuple[_Life, Pose]], elapsed_s: float) -> None:
         states[part][:, 0], states[part][:, 1] = smooth(states[part][:, 0], states[part][:, 1], new, to_rad, elapsed_s)
     states[:, 0, :4] = rotations.normalise(states[:, 0, :4])
     quaternions = states[:, 0, :4] * np.copysign(1, states[:, 0, 3:4])
-    for (life, raw), state, quaternion, rotation in zip(
+    for (track_state, raw), state, quaternion, rotation in zip(
         seen, states, quaternions, rotations.to_matrix(quaternions), strict=True
     ):
-        translation = None if raw.translation_m is None else state[0, 4:] - rotation @ life.symmetry.centre_m
-        life.state, life.pose = (
+        translation = None if raw.translation_m is None else state[0, 4:] - rotation @ track_state.symmetry.centre_m
+        track_state.state, track_state.pose = (
             state,
             Pose(raw.label, raw.score, raw.box_xyxy.copy(), rotation.copy(), quaternion.copy(), translation),
         )

@@ -13,13 +13,13 @@ from posert.arrays import Network
 from posert.data.datasets import list_photographs
 from posert.errors import InputError
 from posert.geometry.symmetry import Symmetry, stack_groups
-from posert.model.manifest import Entry, Settings
-from posert.model.model import Known, Model
+from posert.model.manifest import ObjectSpec, Settings
+from posert.model.model import Model, ObjectModel
 from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook
 from posert.onboarding.object_files import Sources
 from posert.onboarding.scoring import RIGHT_DEG, calibrate
-from posert.onboarding.training_object import Subject
-from posert.train.batch_reuse import Echo
+from posert.onboarding.training_object import TrainingObject
+from posert.train.batch_reuse import BatchReuse
 from posert.train.blocks import folded, placed
 from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.descriptor.loss import DescriptorObjective, quaternion_loss
@@ -33,7 +33,7 @@ from posert.train.pictures import as_runtime_network, as_uint8, write_preview
 from posert.train.quaternions import multiply
 from posert.train.synth.crops import Crops
 from posert.train.synth.scenes import stage_scenes
-from posert.train.synth.training_set import Stock
+from posert.train.synth.training_set import TrainingSet
 from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
@@ -64,49 +64,56 @@ class DescriptorRecipe:
 def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
     """Train, build the codebooks, calibrate the score and write a checkpoint."""
     run = Run(output, budget, repr(recipe), started_at)
-    on_gpu, subjects = run.on_gpu, recipe.sources.read()
+    on_gpu, training_objects = run.on_gpu, recipe.sources.read()
     photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
-    start = Start(recipe.start_from, [subject.label for subject in subjects])
+    start = Start(recipe.start_from, [training_object.label for training_object in training_objects])
     if recipe.keep_pose and not (recipe.detector and start.has_same_objects):
         raise InputError("--keep-pose trains only a detector, for a --start-from model of the same objects in order.")
 
-    def make_stock(scale: float) -> Stock:
-        return Stock(subjects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd)
+    def make_training_set(scale: float) -> TrainingSet:
+        return TrainingSet(
+            training_objects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd
+        )
 
     if run.rank == 0:
-        _preview(make_stock(0), subjects, output.with_suffix(".preview.png"))
+        _preview(make_training_set(0), training_objects, output.with_suffix(".preview.png"))
     # A short run sees few samples, so it needs less material, and a coarser codebook serves it.
     effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (2 if on_gpu else 10), 1)
-    stock = make_stock(effort * (8 if on_gpu else 1))
+    training_set = make_training_set(effort * (8 if on_gpu else 1))
     spacing_deg = SPACING_DEG / min(max(effort * 4, 0.1), 1) ** (1 / 3)
-    detection = DetectorTraining(subjects, stock, recipe.width, run.device) if recipe.detector else None
+    detection = DetectorTraining(training_objects, training_set, recipe.width, run.device) if recipe.detector else None
     detection = detection if detection and detection.classes else None
 
-    network = placed(DescriptorNet(len(subjects), 3 + recipe.rgbd, recipe.width), run.device)
-    groups = torch.tensor(stack_groups([*(subject.symmetry for subject in subjects), Symmetry()]), dtype=torch.float32)
+    network = placed(DescriptorNet(len(training_objects), 3 + recipe.rgbd, recipe.width), run.device)
+    groups = torch.tensor(
+        stack_groups([*(training_object.symmetry for training_object in training_objects), Symmetry()]),
+        dtype=torch.float32,
+    )
     objective = DescriptorObjective(network, groups).to(run.device)
-    held_out = stock.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
-    warmth = start.apply("pose", network, held_out.images[::4], ("descriptor", "box"))
+    held_out = training_set.pairs(round(256 + 3000 * effort), 0.15, held_out=True)
+    init_mode = start.apply("pose", network, held_out.images[::4], ("descriptor", "box"))
     parts, batch = (4, 1024) if on_gpu else (1, 128 if effort == 1 else 64)  # small batches waste a quarter of a CPU
 
     def make(number: int) -> Crops:
         run.reseed(number)
-        return stock.pairs(parts * batch, recipe.generated_share)
+        return training_set.pairs(parts * batch, recipe.generated_share)
 
-    echo = Echo(make, parts, stock.turns)
+    reuse = BatchReuse(make, parts, training_set.turns)
     stage = Stage(
         "pose",
         objective,
-        lambda step, _: echo(step),
-        small_network_optimisers(network, warmth),
+        lambda step, _: reuse(step),
+        small_network_optimisers(network, init_mode),
         lambda: _regression_score(objective, held_out),
     )
     # Read now, so that a broken photograph stops the run before it has trained.
-    empties = list(empty_frames(stock, photographs, round(10 + 290 * effort))) if detection and not recipe.rgbd else []
-    reserve_s = _finishing_time_s(network, subjects, held_out, spacing_deg, len(empties))
+    empties = (
+        list(empty_frames(training_set, photographs, round(10 + 290 * effort))) if detection and not recipe.rgbd else []
+    )
+    reserve_s = _finishing_time_s(network, training_objects, held_out, spacing_deg, len(empties))
     if not recipe.keep_pose:
         run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
-    elif warmth != "refine":
+    elif init_mode != "refine":
         raise InputError(f"--keep-pose needs the --width that {recipe.start_from} was trained with.")
     networks: dict[str, torch.nn.Module] = {"pose": network}
     samples = {"pose": as_uint8(held_out.images[:: max(len(held_out.images) // _STORED_CROPS, 1) | 1][:_STORED_CROPS])}
@@ -120,13 +127,15 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
             CROP_PX,
             recipe.rgbd,
             INPUT_WH if detection else None,
-            second_look="turned" if stock.turns == 4 else None,
+            second_look="turned" if training_set.turns == 4 else None,
             about=recipe.about,
         )
         exact = as_runtime_network(folded(network))
-        model = Model(settings, _learn_objects(exact, subjects, classes, recipe, spacing_deg))
+        model = Model(settings, _learn_objects(exact, training_objects, classes, recipe, spacing_deg))
         truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
-        model = calibrate(model, [len(s.photographs) for s in subjects], exact(as_uint8(held_out.images)), *truth)
+        model = calibrate(
+            model, [len(s.photographs) for s in training_objects], exact(as_uint8(held_out.images)), *truth
+        )
         if empties:
             detector = as_runtime_network(folded(networks["detector"]))
             model = with_false_evidence(model, exact, detector, empties)
@@ -134,12 +143,12 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
     run.close()
 
 
-def _preview(stock: Stock, subjects: Sequence[Subject], path: Path) -> None:
-    crops = stock.pairs(96, 0.1)
-    is_ours = (crops.objects >= 0) & (crops.objects < len(subjects))
+def _preview(training_set: TrainingSet, training_objects: Sequence[TrainingObject], path: Path) -> None:
+    crops = training_set.pairs(96, 0.1)
+    is_ours = (crops.objects >= 0) & (crops.objects < len(training_objects))
     sheets = [(crops.images, ((crops.boxes_xyxy + 1) * (CROP_PX / 2) - 999 * ~is_ours[:, None])[:, None])]
-    if stock.rendered is not None:
-        scenes = stage_scenes(stock.studio, stock.rendered, stock.rendered.trained, 16, 128)
+    if training_set.rendered is not None:
+        scenes = stage_scenes(training_set.augmenter, training_set.rendered, training_set.rendered.trained, 16, 128)
         sheets.append(
             (scenes.images, scenes.boxes_xyxy - 999 * ((scenes.classes < 0) | (scenes.visible < 0.5))[..., None])
         )
@@ -158,7 +167,7 @@ def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
 
 
 def _finishing_time_s(
-    network: DescriptorNet, subjects: Sequence[Subject], held_out: Crops, spacing_deg: float, frames: int
+    network: DescriptorNet, training_objects: Sequence[TrainingObject], held_out: Crops, spacing_deg: float, frames: int
 ) -> float:
     """Estimate, generously, how long the codebooks, the score and the thresholds will take."""
     encode, crops = as_runtime_network(folded(network)), as_uint8(held_out.images[:30])
@@ -167,17 +176,24 @@ def _finishing_time_s(
     encode(crops)
     per_crop_s = (time.monotonic() - began) / len(crops) + 4e-4
     views = 8 * np.pi**2 / np.radians(spacing_deg) ** 3
-    count = sum(views * (subject.mesh is not None) + 2 * len(subject.photographs) for subject in subjects)
+    count = sum(
+        views * (training_object.mesh is not None) + 2 * len(training_object.photographs)
+        for training_object in training_objects
+    )
     return float(5 + 1.3 * per_crop_s * (count + len(held_out.images) + _CROPS_PER_FRAME * frames))
 
 
 def _learn_objects(
-    network: Network, subjects: Sequence[Subject], classes: dict[str, int], recipe: DescriptorRecipe, spacing_deg: float
-) -> tuple[Known, ...]:
+    network: Network,
+    training_objects: Sequence[TrainingObject],
+    classes: dict[str, int],
+    recipe: DescriptorRecipe,
+    spacing_deg: float,
+) -> tuple[ObjectModel, ...]:
     _log.info("Building codebooks")
     objects = []
-    for head, subject in enumerate(subjects):
-        crops = subject.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg)
-        entry = Entry(subject.label, head, classes.get(subject.label), subject.symmetry)
-        objects.append(Known(entry, build_codebook(network, crops), *subject.shape()))
+    for head, training_object in enumerate(training_objects):
+        crops = training_object.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg)
+        spec = ObjectSpec(training_object.label, head, classes.get(training_object.label), training_object.symmetry)
+        objects.append(ObjectModel(spec, build_codebook(network, crops), *training_object.shape()))
     return tuple(objects)

@@ -10,8 +10,8 @@ import torch
 from posert.arrays import Array
 from posert.data.images import image_size
 from posert.geometry import boxes
-from posert.onboarding.training_object import Subject
-from posert.train.batch_reuse import Echo
+from posert.onboarding.training_object import TrainingObject
+from posert.train.batch_reuse import BatchReuse
 from posert.train.blocks import placed
 from posert.train.descriptor.network import DescriptorNet
 from posert.train.detector.loss import DetectorObjective
@@ -20,7 +20,7 @@ from posert.train.loop import Run, Stage
 from posert.train.optimiser import small_network_optimisers
 from posert.train.pictures import as_uint8
 from posert.train.synth.scenes import Frames, Scenes, stage_scenes
-from posert.train.synth.training_set import Stock
+from posert.train.synth.training_set import TrainingSet
 from posert.train.warm_start import Start
 
 _SMALLEST_FRAME_PX = 200  # smaller photographs are ready-made crops, with nothing to find
@@ -30,24 +30,28 @@ _TILES_PX = (128, 192, 160, 256, 160)  # small scenes are cheap; large ones hold
 class DetectorTraining:
     """A detector for the objects that have a mesh, or boxes in full frames."""
 
-    def __init__(self, subjects: Sequence[Subject], stock: Stock, width: int, device: torch.device) -> None:
+    def __init__(
+        self, training_objects: Sequence[TrainingObject], training_set: TrainingSet, width: int, device: torch.device
+    ) -> None:
         framed = [
             sample
-            for subject in subjects
-            for sample in subject.photographs
+            for training_object in training_objects
+            for sample in training_object.photographs
             if sample.box_xyxy is not None and min(image_size(sample.image)) >= _SMALLEST_FRAME_PX
         ]
         labels = {sample.label for sample in framed}
-        self.classes = {s.label: index for index, s in enumerate(subjects) if s.mesh is not None or s.label in labels}
-        self.network = placed(DetectorNet(len(subjects), width), device)
-        self._stock = stock
+        self.classes = {
+            s.label: index for index, s in enumerate(training_objects) if s.mesh is not None or s.label in labels
+        }
+        self.network = placed(DetectorNet(len(training_objects), width), device)
+        self._training_set = training_set
         self._frames = Frames(framed, self.classes, max(INPUT_WH), device) if framed else None
 
     def stage(self, run: Run, start: Start, pose: DescriptorNet, clutter_weight: float) -> Stage:
         """Return its training stage, on the features of a trained pose network."""
         self.network.adopt_trunk(pose)
         held_out = self._scenes(48, 160, 0, held_out=True)
-        warmth = start.apply("detector", self.network, held_out.images, ("reach",))
+        init_mode = start.apply("detector", self.network, held_out.images, ("reach",))
 
         def make(lane: int, number: int) -> Scenes:
             run.reseed(number * len(_TILES_PX) + lane)
@@ -55,12 +59,12 @@ class DetectorTraining:
                 (320 if run.on_gpu else 16) * 128**2 // _TILES_PX[lane] ** 2, _TILES_PX[lane], number + lane
             )
 
-        lanes = [Echo(partial(make, lane), 1, self._stock.turns) for lane in range(len(_TILES_PX))]
+        lanes = [BatchReuse(partial(make, lane), 1, self._training_set.turns) for lane in range(len(_TILES_PX))]
         return Stage(
             "detector",
             DetectorObjective(self.network, clutter_weight),
             lambda step, _: lanes[step % len(lanes)](step // len(lanes)),
-            small_network_optimisers(self.network, warmth),
+            small_network_optimisers(self.network, init_mode),
             lambda: self._score(held_out),
         )
 
@@ -70,11 +74,11 @@ class DetectorTraining:
         return as_uint8(torch.cat([each.images[..., : INPUT_WH[1], : INPUT_WH[0]] for each in scenes]))
 
     def _scenes(self, count: int, size_px: int, step: int, *, held_out: bool = False) -> Scenes:
-        stock, bank = self._stock, self._stock.rendered
+        training_set, bank = self._training_set, self._training_set.rendered
         if self._frames and (bank is None or step % 2):
             return self._frames(count, size_px)
         assert bank is not None
-        return stage_scenes(stock.studio, bank, bank.held_out if held_out else bank.trained, count, size_px)
+        return stage_scenes(training_set.augmenter, bank, bank.held_out if held_out else bank.trained, count, size_px)
 
     def _score(self, scenes: Scenes) -> str:
         found = {name: value.cpu().numpy() for name, value in self.network(scenes.images).items()}

@@ -15,7 +15,7 @@ from posert.arrays import Array
 from posert.data.images import read_image
 from posert.render.patterns import background
 from posert.train.synth import warps
-from posert.train.synth.batch_random import Chance
+from posert.train.synth.batch_random import BatchRandom
 from posert.train.workers import spread
 
 _TILE_PX = 256
@@ -53,14 +53,14 @@ class Backgrounds:
 
     def __call__(self, count: int, size_px: int, most_zoom: float = 2.2) -> Tensor:
         """Return (count, 3, size_px, size_px) from 0 to 1, enlarged by at most `most_zoom`."""
-        chance = Chance(count, self._atlas.device)
-        step = chance.uniform(-math.log(most_zoom), 0.7).exp()[:, 0] * (size_px / self._side_px)
-        linear = warps.turn_matrices(chance.uniform(0, 2 * torch.pi).flatten()) * step
-        grid = warps.sampling_grid(linear, chance.uniform(-1, 1, 2).flatten(1), size_px).view(1, -1, size_px, 2)
+        random = BatchRandom(count, self._atlas.device)
+        step = random.uniform(-math.log(most_zoom), 0.7).exp()[:, 0] * (size_px / self._side_px)
+        linear = warps.turn_matrices(random.uniform(0, 2 * torch.pi).flatten()) * step
+        grid = warps.sampling_grid(linear, random.uniform(-1, 1, 2).flatten(1), size_px).view(1, -1, size_px, 2)
         strip = functional.grid_sample(self._atlas, grid, padding_mode="reflection", align_corners=False)
         windows = strip.view(3, count, size_px, size_px).transpose(0, 1)
         # More contrast makes edges as hard as those of print and of shiny clutter.
-        contrast, gain = 1 + chance.uniform(-1, 1.2).relu(), (chance.normal(0.2) + chance.normal(0.06, 3) - 0.1).exp()
+        contrast, gain = 1 + random.uniform(-1, 1.2).relu(), (random.normal(0.2) + random.normal(0.06, 3) - 0.1).exp()
         return torch.addcmul(0.45 * gain * (1 - contrast), windows, contrast * gain).clamp_(0.02, 1)
 
 

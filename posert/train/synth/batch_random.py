@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 
-class Chance:
+class BatchRandom:
     """Draws from torch's generator, shaped to broadcast over (count, channels, height, width) images."""
 
     def __init__(self, count: int, device: torch.device) -> None:

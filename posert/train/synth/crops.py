@@ -13,9 +13,9 @@ from posert.geometry.crop import PADDING
 from posert.train import quaternions
 from posert.train.synth import sensor, warps
 from posert.train.synth.backgrounds import Backgrounds
-from posert.train.synth.batch_random import Chance
+from posert.train.synth.batch_random import BatchRandom
 from posert.train.synth.lighting import light
-from posert.train.synth.sprite_bank import Bank
+from posert.train.synth.sprite_bank import SpriteBank
 
 _MOST_HIDDEN = 0.5
 
@@ -52,17 +52,17 @@ class Crops(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Studio:
+class CropAugmenter:
     """Stages crops of one size."""
 
     size_px: int
     backgrounds: Backgrounds
-    clutter: Bank
+    clutter: SpriteBank
     rgbd: bool = False
 
     def stage(
         self,
-        bank: Bank,
+        bank: SpriteBank,
         rows: Tensor,
         roll_rad: Tensor,
         *,
@@ -74,20 +74,20 @@ class Studio:
 
         `missed` (n,) marks boxes that miss their object, and `clean` those shown alone on grey, as in a codebook.
         """
-        chance = Chance(len(rows), rows.device)
+        random = BatchRandom(len(rows), rows.device)
         never = torch.zeros_like(rows, dtype=torch.bool)
         missed, clean = (never if marks is None else marks for marks in (missed, clean))
-        turn = warps.turn_matrices(roll_rad) * chance.normal(0.015, 2).exp()[:, :, 0]
+        turn = warps.turn_matrices(roll_rad) * random.normal(0.015, 2).exp()[:, :, 0]
         box = warps.bounds(bank.outlines[rows] @ turn.mT)
-        centre, half_side = _frame(box, missed, jitter * ~clean, chance)
+        centre, half_side = _frame(box, missed, jitter * ~clean, random)
         back = torch.linalg.inv_ex(turn).inverse.mT
         source_centre = (centre[:, None] @ back)[:, 0]
         sprites = light(bank, rows, self.backgrounds)
         target = warps.warp(sprites, back * half_side[:, None], source_centre, self.size_px)
         target[:, 3] /= half_side[:, None]
-        target = target * ~(missed[:, None, None, None] & chance.happens(0.0 if bank.is_photographed else 0.6))
+        target = target * ~(missed[:, None, None, None] & random.happens(0.0 if bank.is_photographed else 0.6))
 
-        scene = self._surround(target, sprites, clean[:, None, None, None], bank.is_photographed, chance)
+        scene = self._surround(target, sprites, clean[:, None, None, None], bank.is_photographed, random)
         images = sensor.photograph(scene[:, :3], 0.5 if bank.is_photographed else 1.0)
         if self.rgbd:
             images = torch.cat([images, sensor.measure_depth(scene[:, 3:])], 1)
@@ -104,58 +104,62 @@ class Studio:
             (0.6 * target[:, 4:] - target[:, 3:4]).clamp(0, 1.5) * (not bank.is_photographed),
         )
 
-    def _surround(self, target: Tensor, sprites: Tensor, clean: Tensor, photographed: bool, chance: Chance) -> Tensor:
+    def _surround(
+        self, target: Tensor, sprites: Tensor, clean: Tensor, photographed: bool, random: BatchRandom
+    ) -> Tensor:
         """Put a background, neighbours, a shadow, occluders and the frame's edge around objects."""
-        count, size_px = chance.count, self.size_px
-        slope = warps.sampling_grid(chance.normal(0.3, 4).view(-1, 2, 2), chance.uniform(0.2, 1, 2).flatten(1), size_px)
+        count, size_px = random.count, self.size_px
+        slope = warps.sampling_grid(random.normal(0.3, 4).view(-1, 2, 2), random.uniform(0.2, 1, 2).flatten(1), size_px)
         canvas = torch.cat([self.backgrounds(count, size_px), slope[:, None, ..., 0].clamp(min=0.1)], 1)
-        pool = light(self.clutter, Chance(count // 3 + 1, chance.device).pick(self.clutter.trained), self.backgrounds)
+        pool = light(
+            self.clutter, BatchRandom(count // 3 + 1, random.device).pick(self.clutter.trained), self.backgrounds
+        )
         if not photographed:
             if sprites.shape[1:] == pool.shape[1:]:
                 pool = torch.cat([pool, sprites[:: max(2 * count // len(pool), 1)]])
             for _ in range(2):
-                canvas = warps.over(self._neighbour(pool, 0.5, 0.25, chance), canvas)
-            canvas[:, :3] *= 1 - cast_shadow(target[:, 4:], chance)
+                canvas = warps.over(self._neighbour(pool, 0.5, 0.25, random), canvas)
+            canvas[:, :3] *= 1 - cast_shadow(target[:, 4:], random)
         canvas = torch.where(clean, torch.cat([canvas[:, :3] * 0 + 0.5, canvas[:, 3:] + 4], 1), canvas)
         canvas = warps.over(target, canvas)
 
-        front = self._neighbour(pool, 0.1 if photographed else 0.55, -0.5, chance)
+        front = self._neighbour(pool, 0.1 if photographed else 0.55, -0.5, random)
         painted = torch.cat([self.backgrounds(count, size_px) * front[:, 4:], front[:, 3:]], 1)
-        front = torch.where(chance.happens(0.3), painted, front)
-        outside = slope[:, None, ..., 1] < chance.uniform(0, 0.5) - 9 * chance.happens(0.93)
+        front = torch.where(random.happens(0.3), painted, front)
+        outside = slope[:, None, ..., 1] < random.uniform(0, 0.5) - 9 * random.happens(0.93)
         front = torch.where(outside, functional.pad(torch.ones_like(front[:, 4:]), (0, 0, 0, 0, 4, 0)), front)
         hidden = (front[:, 4:] * target[:, 4:]).sum((2, 3), keepdim=True) / (
             target[:, 4:].sum((2, 3), keepdim=True) + 1
         )
         return warps.over(front * ((hidden < (0.2 if photographed else _MOST_HIDDEN)) & ~clean), canvas)
 
-    def _neighbour(self, pool: Tensor, probability: float, relief: float, chance: Chance) -> Tensor:
+    def _neighbour(self, pool: Tensor, probability: float, relief: float, random: BatchRandom) -> Tensor:
         """Return a sprite that reaches into the crop from one side."""
-        radius = chance.uniform(-0.8, 0.6).exp()[:, 0]
-        turn = warps.turn_matrices(chance.uniform(0, 2 * torch.pi).flatten())
-        away = functional.normalize(chance.normal(1, 2).flatten(1), dim=1)
-        offset = away * (0.65 + chance.uniform(0.1, 0.9)[:, 0, 0] / radius[:, 0])
-        layer = warps.warp(chance.pick(pool), turn / radius, offset, self.size_px) * chance.happens(probability)
+        radius = random.uniform(-0.8, 0.6).exp()[:, 0]
+        turn = warps.turn_matrices(random.uniform(0, 2 * torch.pi).flatten())
+        away = functional.normalize(random.normal(1, 2).flatten(1), dim=1)
+        offset = away * (0.65 + random.uniform(0.1, 0.9)[:, 0, 0] / radius[:, 0])
+        layer = warps.warp(random.pick(pool), turn / radius, offset, self.size_px) * random.happens(probability)
         layer[:, 3] += relief * layer[:, 4]
         return layer
 
 
-def cast_shadow(alpha: Tensor, chance: Chance) -> Tensor:
+def cast_shadow(alpha: Tensor, random: BatchRandom) -> Tensor:
     """Return how much light each silhouette takes from the surface behind it."""
-    still = torch.eye(2, device=alpha.device).expand(chance.count, 2, 2)
+    still = torch.eye(2, device=alpha.device).expand(random.count, 2, 2)
     soft = functional.adaptive_avg_pool2d(alpha, 8)
     return (
-        warps.warp(soft, still, chance.normal(0.12, 2).flatten(1), alpha.shape[-1]) * chance.uniform(-0.2, 0.8).relu()
+        warps.warp(soft, still, random.normal(0.12, 2).flatten(1), alpha.shape[-1]) * random.uniform(-0.2, 0.8).relu()
     )
 
 
-def _frame(box: Tensor, missed: Tensor, jitter: Tensor, chance: Chance) -> tuple[Tensor, Tensor]:
+def _frame(box: Tensor, missed: Tensor, jitter: Tensor, random: BatchRandom) -> tuple[Tensor, Tensor]:
     """Return the (n, 2) centres and (n, 1) half sides of crops around boxes that a detector or tracker might give."""
     half_box = (box[:, 2:] - box[:, :2]).amax(1, keepdim=True) / 2
-    error = jitter[:, None] * chance.uniform(0.1, 1).flatten(1) * (1 + chance.happens(0.2).flatten(1))
-    shift, zoom = chance.normal(0.12, 2).flatten(1) * error, chance.normal(0.11).flatten(1) * error
-    astray = functional.normalize(chance.normal(1, 2).flatten(1), dim=1)
-    on_a_part = chance.happens(0.4).flatten(1)
+    error = jitter[:, None] * random.uniform(0.1, 1).flatten(1) * (1 + random.happens(0.2).flatten(1))
+    shift, zoom = random.normal(0.12, 2).flatten(1) * error, random.normal(0.11).flatten(1) * error
+    astray = functional.normalize(random.normal(1, 2).flatten(1), dim=1)
+    on_a_part = random.happens(0.4).flatten(1)
     shift = torch.where(missed[:, None], astray * torch.where(on_a_part, 0.7, 1.5), shift.clamp(-0.6, 0.6))
-    zoom = torch.where(missed[:, None] & on_a_part, chance.uniform(-1.5, -1.0).flatten(1), zoom.clamp(-0.5, 0.5))
+    zoom = torch.where(missed[:, None] & on_a_part, random.uniform(-1.5, -1.0).flatten(1), zoom.clamp(-0.5, 0.5))
     return (box[:, :2] + box[:, 2:]) / 2 + shift * half_box, half_box * PADDING * zoom.exp()

@@ -7,57 +7,57 @@ from torch.nn import functional
 from posert.render.shading import shade
 from posert.render.sprites import RELIEF_RANGE
 from posert.train.synth.backgrounds import Backgrounds
-from posert.train.synth.batch_random import Chance
-from posert.train.synth.sprite_bank import Bank
+from posert.train.synth.batch_random import BatchRandom
+from posert.train.synth.sprite_bank import SpriteBank
 
 _LIGHTS = 3
 
 
-def light(bank: Bank, rows: Tensor, backgrounds: Backgrounds) -> Tensor:
+def light(bank: SpriteBank, rows: Tensor, backgrounds: Backgrounds) -> Tensor:
     """Return (n, 5, size, size) BGR, relief and alpha, premultiplied. Photographs come as they are."""
     pixels = bank.pixels[rows].float().div_(255)
     if bank.is_photographed:
         return torch.cat([pixels[:, :3], (pixels[:, 3:] - 0.5) * RELIEF_RANGE, torch.ones_like(pixels[:, :1])], 1)
     albedo, normals, openness, relief, mask = pixels.split([3, 3, 1, 1, 1], 1)
-    chance, size_px = Chance(len(rows), pixels.device), pixels.shape[-1]
+    random, size_px = BatchRandom(len(rows), pixels.device), pixels.shape[-1]
     normals = normals * 2 - 1
-    albedo = _paint(albedo / mask.clamp(min=0.05), normals, relief, bank.is_plain[rows], backgrounds, chance)
+    albedo = _paint(albedo / mask.clamp(min=0.05), normals, relief, bank.is_plain[rows], backgrounds, random)
 
-    directions = chance.normal(1, _LIGHTS * 3).view(-1, _LIGHTS, 3)
+    directions = random.normal(1, _LIGHTS * 3).view(-1, _LIGHTS, 3)
     directions[..., 2] -= 0.8
     directions = functional.normalize(directions, dim=2)
-    strengths = chance.uniform(0, 1, _LIGHTS).view(-1, 1, _LIGHTS) ** 2 * chance.uniform(0.1, 1.2)[:, 0]
-    ambient = chance.uniform(0.12, 0.7)[:, 0]
-    exposure = (chance.normal(0.24) - 0.15)[:, 0].exp() / (ambient + 0.5 * strengths.sum(2, keepdim=True))
-    colours = strengths * exposure * chance.normal(0.05, 3 * _LIGHTS).view(-1, 3, _LIGHTS).exp()
-    warmth = ((chance.normal(0.09)[:, 0] + 0.04) * torch.linspace(-1.2, 0.6, 3, device=chance.device)[:, None]).exp()
+    strengths = random.uniform(0, 1, _LIGHTS).view(-1, 1, _LIGHTS) ** 2 * random.uniform(0.1, 1.2)[:, 0]
+    ambient = random.uniform(0.12, 0.7)[:, 0]
+    exposure = (random.normal(0.24) - 0.15)[:, 0].exp() / (ambient + 0.5 * strengths.sum(2, keepdim=True))
+    colours = strengths * exposure * random.normal(0.05, 3 * _LIGHTS).view(-1, 3, _LIGHTS).exp()
+    warmth = ((random.normal(0.09)[:, 0] + 0.04) * torch.linspace(-1.2, 0.6, 3, device=random.device)[:, None]).exp()
     albedo, normals = albedo * warmth[..., None], normals.flatten(2)
     colour: Tensor = shade(albedo.flatten(2), normals, ambient * exposure, directions, colours)
 
     halfway = directions[:, :2].clone()
     halfway[..., 2] -= 1
     glint = (
-        (functional.normalize(halfway, dim=2) @ normals - 1).clamp(max=0) * chance.uniform(1.5, 4.5).exp()[:, 0]
+        (functional.normalize(halfway, dim=2) @ normals - 1).clamp(max=0) * random.uniform(1.5, 4.5).exp()[:, 0]
     ).exp()
-    sheen = chance.uniform(0, 0.25)[:, 0] * chance.happens(0.3)[:, 0] * (1 + normals[:, 2:]) ** 2
-    colour = (colour + glint.sum(1, keepdim=True) * (chance.uniform(0, 0.8) ** 3)[:, 0] + sheen).view_as(albedo)
+    sheen = random.uniform(0, 0.25)[:, 0] * random.happens(0.3)[:, 0] * (1 + normals[:, 2:]) ** 2
+    colour = (colour + glint.sum(1, keepdim=True) * (random.uniform(0, 0.8) ** 3)[:, 0] + sheen).view_as(albedo)
 
-    shadow = 1 - chance.uniform(0, 0.5) * chance.happens(0.35) * (chance.field(3, size_px) * 5 - 1).sigmoid()
-    colour = colour * (shadow * (1 - (1 - openness) * chance.uniform(0, 0.9)))
+    shadow = 1 - random.uniform(0, 0.5) * random.happens(0.35) * (random.field(3, size_px) * 5 - 1).sigmoid()
+    colour = colour * (shadow * (1 - (1 - openness) * random.uniform(0, 0.9)))
     return torch.cat([colour.clamp(0, 1.2) * mask, (relief - 0.5) * RELIEF_RANGE * mask, mask], 1)
 
 
 def _paint(
-    albedo: Tensor, normals: Tensor, relief: Tensor, is_plain: Tensor, backgrounds: Backgrounds, chance: Chance
+    albedo: Tensor, normals: Tensor, relief: Tensor, is_plain: Tensor, backgrounds: Backgrounds, random: BatchRandom
 ) -> Tensor:
     """Vary a mesh's colours as far as scans differ from the real thing. One with none can be any colour."""
     size_px, grey = albedo.shape[-1], albedo.mean(1, keepdim=True)
-    albedo = (grey + (albedo - grey) * chance.uniform(0.7, 1.35)).clamp(0.004, 1)
-    albedo = (albedo.log() * (chance.normal(0.17) + chance.normal(0.08, 3)).exp() + chance.normal(0.05, 3)).exp()
-    texture = backgrounds(chance.count, size_px)
-    albedo = albedo * (1 + (texture.mean(1, keepdim=True) - 0.45) * chance.uniform(0, 0.8) ** 2)
-    base = torch.lerp(chance.uniform(0.05, 0.95), chance.uniform(0, 1, 3), chance.uniform(0, 1))
+    albedo = (grey + (albedo - grey) * random.uniform(0.7, 1.35)).clamp(0.004, 1)
+    albedo = (albedo.log() * (random.normal(0.17) + random.normal(0.08, 3)).exp() + random.normal(0.05, 3)).exp()
+    texture = backgrounds(random.count, size_px)
+    albedo = albedo * (1 + (texture.mean(1, keepdim=True) - 0.45) * random.uniform(0, 0.8) ** 2)
+    base = torch.lerp(random.uniform(0.05, 0.95), random.uniform(0, 1, 3), random.uniform(0, 1))
     # Bands that follow the geometry stand in for parts made of different stuff.
-    bands = (normals * chance.normal(1.5, 3)).sum(1, keepdim=True) + relief * chance.normal(25) + chance.uniform(0, 6)
-    base = torch.lerp(base, chance.uniform(0, 0.8, 3), (bands.sin() * 6 - 3).sigmoid() * chance.happens(0.5))
-    return torch.where(is_plain[:, None, None, None], torch.lerp(base, texture, chance.uniform(0, 0.9) ** 3), albedo)
+    bands = (normals * random.normal(1.5, 3)).sum(1, keepdim=True) + relief * random.normal(25) + random.uniform(0, 6)
+    base = torch.lerp(base, random.uniform(0, 0.8, 3), (bands.sin() * 6 - 3).sigmoid() * random.happens(0.5))
+    return torch.where(is_plain[:, None, None, None], torch.lerp(base, texture, random.uniform(0, 0.9) ** 3), albedo)

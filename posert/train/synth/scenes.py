@@ -16,10 +16,10 @@ from posert.data.sample import Sample, by_frame
 from posert.runtime.detect.letterbox import letterbox
 from posert.train.detector.network import STRIDE_PX, cell_centres
 from posert.train.synth import sensor, warps
-from posert.train.synth.batch_random import Chance
-from posert.train.synth.crops import Studio, cast_shadow
+from posert.train.synth.batch_random import BatchRandom
+from posert.train.synth.crops import CropAugmenter, cast_shadow
 from posert.train.synth.lighting import light
-from posert.train.synth.sprite_bank import Bank
+from posert.train.synth.sprite_bank import SpriteBank
 
 CLUTTER = -2
 _SMALLEST_PX, _MEDIUM_PX, _LARGE_PX = 18.0, 48.0, 70.0  # an object's longer side
@@ -51,22 +51,22 @@ class Scenes(NamedTuple):
         return self._replace(images=images, boxes_xyxy=boxes, covers=covers)
 
 
-def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, count: int, size_px: int) -> Scenes:
+def stage_scenes(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count: int, size_px: int) -> Scenes:
     """Scatter some of the bank's `rows`, and clutter: two large layers at the back, then small and medium ones.
 
     Each layer has the same place in every scene of the batch, so that pasting it is one slice.
     """
-    chance, layers = Chance(count, rows.device), size_px // _PX_PER_LAYER
+    random, layers = BatchRandom(count, rows.device), size_px // _PX_PER_LAYER
     ours = count * layers // 3 + 1
-    pool, outlines, pool_classes = _lit_sprites(studio, bank, rows, ours)
+    pool, outlines, pool_classes = _lit_sprites(augmenter, bank, rows, ours)
     levels = [pool, half := functional.avg_pool2d(pool, 2), functional.avg_pool2d(half, 2)]
     picks = torch.randint(ours, (layers, count), device=rows.device)
     is_clutter = torch.rand(layers, count, device=rows.device) < 0.45
     is_clutter[0] = False
     picks = torch.where(is_clutter, ours + picks % (len(pool) - ours), picks)
     colours = levels[2].sum((2, 3), keepdim=True)[picks[2]]
-    canvas = studio.backgrounds(count, size_px, most_zoom=1.3)
-    canvas = _camouflaged(canvas, colours[:, :3] / colours[:, 3:].clamp(min=1), chance)
+    canvas = augmenter.backgrounds(count, size_px, most_zoom=1.3)
+    canvas = _camouflaged(canvas, colours[:, :3] / colours[:, 3:].clamp(min=1), random)
     boxes, classes, silhouettes = [], [], []
     for layer, (picked, (size, left, top)) in enumerate(zip(picks, torch.rand(layers, 3).tolist(), strict=True)):
         if layer < 2:
@@ -75,16 +75,16 @@ def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, count: int, size_px: 
             smallest, largest = (_SMALLEST_PX, _MEDIUM_PX) if layer % 3 else (0.8 * _MEDIUM_PX, 0.55 * size_px)
         side = round(1.3 * smallest * (largest / smallest) ** size)
         left, top = (round(place * (size_px - side * 0.5) - side * 0.25) for place in (left, top))
-        shown = chance.happens(0.45 if layer < 2 else 0.7)
-        turn = warps.turn_matrices(chance.uniform(0, 2 * math.pi).flatten())
+        shown = random.happens(0.45 if layer < 2 else 0.7)
+        turn = warps.turn_matrices(random.uniform(0, 2 * math.pi).flatten())
         box = warps.bounds(outlines[picked] @ turn.mT)
-        half_side = (box[:, 2:] - box[:, :2]).amax(1, keepdim=True) / 2 * chance.uniform(1.15, 1.5).flatten(1)
-        centre = (box[:, :2] + box[:, 2:]) / 2 + chance.uniform(-0.1, 0.1, 2).flatten(1)
+        half_side = (box[:, 2:] - box[:, :2]).amax(1, keepdim=True) / 2 * random.uniform(1.15, 1.5).flatten(1)
+        centre = (box[:, :2] + box[:, 2:]) / 2 + random.uniform(-0.1, 0.1, 2).flatten(1)
         level = levels[min(max(round(math.log2(1.3 * pool.shape[-1] / side) - 0.2), 0), 2)]
         patch = warps.warp(level[picked], turn * half_side[:, None], (centre[:, None] @ turn)[:, 0], side) * shown
         inside = np.s_[..., max(-top, 0) : size_px - top, max(-left, 0) : size_px - left]
         window = np.s_[..., max(top, 0) : top + side, max(left, 0) : left + side]
-        canvas[window] = warps.over(patch[inside], canvas[window] * (1 - cast_shadow(patch[:, 3:], chance)[inside]))
+        canvas[window] = warps.over(patch[inside], canvas[window] * (1 - cast_shadow(patch[:, 3:], random)[inside]))
         box = ((box - centre.repeat(1, 2)) / half_side + 1) * (side / 2)
         box[:, 0::2] += left
         box[:, 1::2] += top
@@ -102,20 +102,23 @@ def stage_scenes(studio: Studio, bank: Bank, rows: Tensor, count: int, size_px: 
     return Scenes(images, *(torch.stack(each, 1) for each in (boxes, classes, visible[::-1], covers[::-1])))
 
 
-def _lit_sprites(studio: Studio, bank: Bank, rows: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
+def _lit_sprites(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
     """Return `count` of the bank's sprites and then some clutter, with their outlines and classes."""
-    clutter = studio.clutter
-    ours, others = Chance(count, rows.device).pick(rows), Chance(count // 2 + 1, rows.device).pick(clutter.trained)
-    lit = torch.cat([light(bank, ours, studio.backgrounds), light(clutter, others, studio.backgrounds)])
+    clutter = augmenter.clutter
+    ours, others = (
+        BatchRandom(count, rows.device).pick(rows),
+        BatchRandom(count // 2 + 1, rows.device).pick(clutter.trained),
+    )
+    lit = torch.cat([light(bank, ours, augmenter.backgrounds), light(clutter, others, augmenter.backgrounds)])
     outlines = torch.cat([bank.outlines[ours], clutter.outlines[others]])
     return lit[:, [0, 1, 2, 4]], outlines, torch.cat([bank.objects[ours], torch.full_like(others, CLUTTER)])
 
 
-def _camouflaged(canvas: Tensor, colours: Tensor, chance: Chance) -> Tensor:
+def _camouflaged(canvas: Tensor, colours: Tensor, random: BatchRandom) -> Tensor:
     """Dye parts of some backgrounds in an object's colour, so that colour alone finds nothing."""
     grey = canvas.mean(1, keepdim=True)
-    dyed = colours * (grey / grey.mean((2, 3), keepdim=True)) ** chance.uniform(0.2, 1)
-    region = (chance.field(4, canvas.shape[-1]) * 30 + 8).sigmoid() * chance.uniform(0.5, 1) * chance.happens(0.3)
+    dyed = colours * (grey / grey.mean((2, 3), keepdim=True)) ** random.uniform(0.2, 1)
+    region = (random.field(4, canvas.shape[-1]) * 30 + 8).sigmoid() * random.uniform(0.5, 1) * random.happens(0.3)
     return torch.lerp(canvas, dyed.clamp(max=1), region).contiguous()
 
 
@@ -135,13 +138,13 @@ class Frames:
 
     def __call__(self, count: int, size_px: int) -> Scenes:
         """Return windows of random frames at random scales, most of them around an object."""
-        chance, full_px = Chance(count, self._images.device), self._images.shape[-1]
-        rows = chance.pick(torch.arange(len(self._images), device=chance.device))
+        random, full_px = BatchRandom(count, self._images.device), self._images.shape[-1]
+        rows = random.pick(torch.arange(len(self._images), device=random.device))
         boxes, classes = self._boxes[rows, :, :4] * (2 / full_px) - 1, self._boxes[rows, :, 4].long()
-        half_side = chance.normal(0.25).exp()[:, 0] * (size_px / full_px)
+        half_side = random.normal(0.25).exp()[:, 0] * (size_px / full_px)
         chosen = boxes[torch.arange(count), (torch.rand_like(boxes[..., 0]) + (classes >= 0)).argmax(1)]
-        centre = (chosen[:, :2] + chosen[:, 2:]) / 2 + chance.normal(0.6, 2).flatten(1) * half_side[:, 0]
-        linear = torch.eye(2, device=chance.device) * half_side
+        centre = (chosen[:, :2] + chosen[:, 2:]) / 2 + random.normal(0.6, 2).flatten(1) * half_side[:, 0]
+        linear = torch.eye(2, device=random.device) * half_side
         images = warps.warp(self._images[rows].float() / 255, linear, centre, size_px)
         boxes = ((boxes - centre.repeat(1, 2)[:, None]) / half_side + 1) * (size_px / 2)
         seen = boxes.clamp(0, size_px)

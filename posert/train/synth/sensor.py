@@ -7,32 +7,32 @@ from torch import Tensor
 from torch.nn import functional
 
 from posert.train.synth import warps
-from posert.train.synth.batch_random import Chance
+from posert.train.synth.batch_random import BatchRandom
 
 
 def photograph(images: Tensor, strength: float = 1.0, blur_px: float = 1.1) -> Tensor:
     """Expose, blur, sharpen and compress (n, 3, size, size) pictures from 0 to 1, and return them from 0 to 255."""
-    chance, size_px = Chance(len(images), images.device), images.shape[-1]
-    gain = chance.normal(0.2 * strength) + chance.normal(0.04 * strength, 3)
-    images = images * (gain + chance.field(2, size_px) * 0.1 * strength).exp()
-    haze = chance.uniform(0, 0.4) ** 2 * strength * chance.happens(0.5)
+    random, size_px = BatchRandom(len(images), images.device), images.shape[-1]
+    gain = random.normal(0.2 * strength) + random.normal(0.04 * strength, 3)
+    images = images * (gain + random.field(2, size_px) * 0.1 * strength).exp()
+    haze = random.uniform(0, 0.4) ** 2 * strength * random.happens(0.5)
     images = images + haze * (0.6 - images)
-    noise = chance.normal(1, 1, size_px)
-    images = _blur(images + noise * (chance.uniform(0, 0.33) ** 3 * strength), blur_px * strength, chance)
+    noise = random.normal(1, 1, size_px)
+    images = _blur(images + noise * (random.uniform(0, 0.33) ** 3 * strength), blur_px * strength, random)
     soft = _convolve(images, torch.full((len(images), 1, 3, 3), 1 / 9, device=images.device))
     grey, soft_grey = images.mean(1, keepdim=True), soft.mean(1, keepdim=True)
-    grey = grey + (grey - soft_grey) * (chance.uniform(0, 1.0) * chance.happens(0.3 * strength))
-    grey = torch.where(chance.happens(0.4 * strength), _compress(grey, chance.uniform(0.01, 0.1)), grey)
-    tint = torch.where(chance.happens(0.6 * strength), soft - soft_grey, images - images.mean(1, keepdim=True))
-    tint = tint + chance.field(size_px // 3, size_px, 3) * (chance.uniform(0, 0.27) ** 3 * strength)
-    images = grey + tint * chance.normal(0.14 * strength).exp() + noise.mT * (chance.uniform(0, 0.27) ** 3 * strength)
-    return (images.clamp(0.002, 1).log() * chance.normal(0.15 * strength).exp()).exp() * 255
+    grey = grey + (grey - soft_grey) * (random.uniform(0, 1.0) * random.happens(0.3 * strength))
+    grey = torch.where(random.happens(0.4 * strength), _compress(grey, random.uniform(0.01, 0.1)), grey)
+    tint = torch.where(random.happens(0.6 * strength), soft - soft_grey, images - images.mean(1, keepdim=True))
+    tint = tint + random.field(size_px // 3, size_px, 3) * (random.uniform(0, 0.27) ** 3 * strength)
+    images = grey + tint * random.normal(0.14 * strength).exp() + noise.mT * (random.uniform(0, 0.27) ** 3 * strength)
+    return (images.clamp(0.002, 1).log() * random.normal(0.15 * strength).exp()).exp() * 255
 
 
-def _blur(images: Tensor, most_px: float, chance: Chance) -> Tensor:
+def _blur(images: Tensor, most_px: float, random: BatchRandom) -> Tensor:
     """Apply each picture's own Gaussian, some of them drawn out as by motion."""
-    widths = 0.25 + chance.uniform(0, 1) ** 3 * most_px + chance.uniform(0, most_px, 2) * chance.happens(0.1)
-    linear = warps.turn_matrices(chance.uniform(0, torch.pi).flatten()) * 2.5 / widths.view(-1, 1, 2)
+    widths = 0.25 + random.uniform(0, 1) ** 3 * most_px + random.uniform(0, most_px, 2) * random.happens(0.1)
+    linear = warps.turn_matrices(random.uniform(0, torch.pi).flatten()) * 2.5 / widths.view(-1, 1, 2)
     kernels = warps.sampling_grid(linear, torch.zeros_like(linear[:, 0]), 5).square().sum(-1).mul(-0.5)
     return _convolve(images, kernels.flatten(1).softmax(1).view(-1, 1, 5, 5))
 
@@ -59,9 +59,9 @@ def _compress(grey: Tensor, step: Tensor) -> Tensor:
 
 def measure_depth(relief: Tensor) -> Tensor:
     """Give (n, 1, size, size) depth, in crop sides, a sensor's noise and holes, coded as `with_depth` does."""
-    chance, size_px = Chance(len(relief), relief.device), relief.shape[-1]
+    random, size_px = BatchRandom(len(relief), relief.device), relief.shape[-1]
     middle = slice(size_px * 3 // 8, size_px * 5 // 8)
     relief = relief - relief[..., middle, middle].flatten(1).median(1).values[:, None, None, None]
-    noisy = relief + chance.field(size_px // 3, size_px) * chance.uniform(0, 0.03)
-    holes = (chance.field(8, size_px) > chance.uniform(0.8, 3)) | (relief > chance.uniform(0.3, 4))
+    noisy = relief + random.field(size_px // 3, size_px) * random.uniform(0, 0.03)
+    holes = (random.field(8, size_px) > random.uniform(0.8, 3)) | (relief > random.uniform(0.3, 4))
     return (128 + 127 * noisy).clamp(1, 255) * ~holes

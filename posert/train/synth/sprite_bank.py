@@ -21,7 +21,7 @@ _PARTNERS = 8
 _VIEWS_PER_JOB = 500
 
 
-class Bank:
+class SpriteBank:
     """The sprites of several objects, a few of each held out from training."""
 
     def __init__(self, sprites: Sequence[Sprites], objects: Sequence[int], plain: Sequence[bool], device: torch.device):

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from posert.codebooks import grid
-from posert.onboarding.training_object import Subject
+from posert.onboarding.training_object import TrainingObject
 from posert.render.mesh import Mesh
 from posert.render.sprites import draw_clutter
 from posert.train.descriptor.network import CROP_PX
 from posert.train.synth.backgrounds import Backgrounds
-from posert.train.synth.batch_random import Chance
-from posert.train.synth.crops import Crops, Studio
+from posert.train.synth.batch_random import BatchRandom
+from posert.train.synth.crops import CropAugmenter, Crops
 from posert.train.synth.lighting import light
-from posert.train.synth.sprite_bank import Bank, cut_photographs, draw_meshes
+from posert.train.synth.sprite_bank import SpriteBank, cut_photographs, draw_meshes
 from posert.train.workers import spread
 
 _SPRITE_PX = 72
@@ -26,7 +26,7 @@ _MISSED_SHARE = 0.14
 _ROUGH_SHARE = 0.3
 
 
-def make_studio(
+def make_augmenter(
     size_px: int,
     meshes: Sequence[Mesh],
     photographs: Sequence[Path],
@@ -36,7 +36,7 @@ def make_studio(
     *,
     rgbd: bool = False,
     first_object: int = 0,
-) -> Studio:
+) -> CropAugmenter:
     """Generate backgrounds and clutter, a quarter of it in the meshes' own colours. A `scale` of 1 suits a CPU."""
     rng = np.random.default_rng(seed)
     coloured = [mesh.sample(50, rng)[2] for mesh in meshes if mesh.colours_bgr is not None]
@@ -45,19 +45,19 @@ def make_studio(
         alike = np.median(coloured[index // 4 % len(coloured)][:: rng.integers(1, 50)], 0) if coloured else None
         jobs.append((seed * 100_003 + index, None if index % 4 else alike, round(3 + 3 * min(scale, 2)), _SPRITE_PX))
     sprites = spread(draw_clutter, jobs, len(jobs) * 0.06)
-    bank = Bank(sprites, range(first_object, first_object + len(jobs)), [False] * len(jobs), device)
+    bank = SpriteBank(sprites, range(first_object, first_object + len(jobs)), [False] * len(jobs), device)
     backgrounds = Backgrounds(photographs, round(2 + 26 * min(scale, 4) ** 0.5), seed, device)
-    strewn = light(bank, Chance(min(4 * len(jobs), 4000), device).pick(bank.trained), backgrounds)
+    strewn = light(bank, BatchRandom(min(4 * len(jobs), 4000), device).pick(bank.trained), backgrounds)
     backgrounds.strew(strewn[:, [0, 1, 2, 4]], 0.4)
-    return Studio(size_px, backgrounds, bank, rgbd)
+    return CropAugmenter(size_px, backgrounds, bank, rgbd)
 
 
-class Stock:
+class TrainingSet:
     """Sprites of the objects to learn, and of generated ones that teach what else the world holds."""
 
     def __init__(
         self,
-        subjects: Sequence[Subject],
+        training_objects: Sequence[TrainingObject],
         backgrounds: Sequence[Path],
         scale: float,
         seed: int,
@@ -66,10 +66,25 @@ class Stock:
         upright: bool,
         rgbd: bool,
     ) -> None:
-        meshes = {index: subject.mesh for index, subject in enumerate(subjects) if subject.mesh is not None}
-        photographs = {index: subject.photographs for index, subject in enumerate(subjects) if subject.photographs}
-        self.studio = make_studio(
-            CROP_PX, list(meshes.values()), backgrounds, scale, seed, device, rgbd=rgbd, first_object=len(subjects)
+        meshes = {
+            index: training_object.mesh
+            for index, training_object in enumerate(training_objects)
+            if training_object.mesh is not None
+        }
+        photographs = {
+            index: training_object.photographs
+            for index, training_object in enumerate(training_objects)
+            if training_object.photographs
+        }
+        self.augmenter = make_augmenter(
+            CROP_PX,
+            list(meshes.values()),
+            backgrounds,
+            scale,
+            seed,
+            device,
+            rgbd=rgbd,
+            first_object=len(training_objects),
         )
         self.turns = 1 if photographs else 4
         """How many quarter turns of a picture are still views to learn."""
@@ -77,32 +92,34 @@ class Stock:
         if meshes:
             views = grid.view_grid(round(16 + 2500 * min(scale, 6) ** 0.5 * min(1, 6 / len(meshes))), upright=upright)
             sprites = draw_meshes(list(meshes.values()), [views] * len(meshes), _SPRITE_PX, seed)
-            self.rendered = Bank(sprites, list(meshes), [mesh.colours_bgr is None for mesh in meshes.values()], device)
+            self.rendered = SpriteBank(
+                sprites, list(meshes), [mesh.colours_bgr is None for mesh in meshes.values()], device
+            )
         if photographs:
             most = None if scale else 16
             sprites = [cut_photographs(samples[:most], CROP_PX, rgbd=rgbd) for samples in photographs.values()]
-            self.photographed = Bank(sprites, list(photographs), [False] * len(sprites), device)
+            self.photographed = SpriteBank(sprites, list(photographs), [False] * len(sprites), device)
 
     def pairs(self, count: int, generated_share: float, *, held_out: bool = False) -> Crops:
         """Return about `count` crops, in pairs of near views."""
         banks = [bank for bank in (self.rendered, self.photographed) if bank is not None]
         shares = [(bank, (1 - generated_share) / len(banks)) for bank in banks] + [
-            (self.studio.clutter, generated_share)
+            (self.augmenter.clutter, generated_share)
         ]
         return Crops.join([self._pairs(bank, max(round(count * share / 2), 1), held_out) for bank, share in shares])
 
-    def _pairs(self, bank: Bank, count: int, held_out: bool) -> Crops:
-        chance = Chance(count, bank.pixels.device)
-        rows = chance.pick(bank.held_out if held_out else bank.trained)
-        nearest = bank.partners[rows, torch.randint(bank.partners.shape[1], (count,), device=chance.device)]
+    def _pairs(self, bank: SpriteBank, count: int, held_out: bool) -> Crops:
+        random = BatchRandom(count, bank.pixels.device)
+        rows = random.pick(bank.held_out if held_out else bank.trained)
+        nearest = bank.partners[rows, torch.randint(bank.partners.shape[1], (count,), device=random.device)]
         limit = _PHOTO_ROLL_RAD if bank.is_photographed else math.pi
-        roll = chance.uniform(-limit, limit).flatten()
-        partner_roll = roll + chance.normal(0.06 if bank.is_photographed else 0.12).flatten()
-        missed = chance.happens(_MISSED_SHARE).flatten()
-        clean = chance.happens(0.0 if bank.is_photographed or held_out else 0.25).flatten() & ~missed
+        roll = random.uniform(-limit, limit).flatten()
+        partner_roll = roll + random.normal(0.06 if bank.is_photographed else 0.12).flatten()
+        missed = random.happens(_MISSED_SHARE).flatten()
+        clean = random.happens(0.0 if bank.is_photographed or held_out else 0.25).flatten() & ~missed
         # A detector's first box is far rougher than the one that is scored, and the network must find its way in.
-        rough = Chance(2 * count, chance.device).happens(0.0 if held_out else _ROUGH_SHARE).flatten()
-        return self.studio.stage(
+        rough = BatchRandom(2 * count, random.device).happens(0.0 if held_out else _ROUGH_SHARE).flatten()
+        return self.augmenter.stage(
             bank,
             _interleave(rows, rows if held_out else nearest),
             _interleave(roll, partner_roll),

@@ -12,9 +12,9 @@ from posert.errors import InputError
 from posert.geometry import boxes, rotations
 from posert.render.mesh_files import MESH_SUFFIXES, read_mesh
 from posert.render.sprites import Sprites
-from posert.train.synth.batch_random import Chance
-from posert.train.synth.crops import Crops, Studio
-from posert.train.synth.sprite_bank import Bank, cut_photographs, draw_meshes
+from posert.train.synth.batch_random import BatchRandom
+from posert.train.synth.crops import CropAugmenter, Crops
+from posert.train.synth.sprite_bank import SpriteBank, cut_photographs, draw_meshes
 from posert.train.viewpoint.loss import Viewed
 
 _VIEW_NOISE_DEG = (12, 4, 3)
@@ -25,7 +25,7 @@ _MIRROR = torch.tensor([1.0, -1, -1, 1])
 
 def render_categories(
     cad: Path, samples: Sequence[Sequence[Sample]], views: int, size_px: int, seed: int, device: torch.device
-) -> Bank:
+) -> SpriteBank:
     """Draw about `views` of each category's CAD models, stretched a little, posed and boxed as its photographs are."""
     rng, meshes, poses, aspects, categories = np.random.default_rng(seed), [], [], [], []
     for category, rows in enumerate(samples):
@@ -46,7 +46,7 @@ def render_categories(
             aspects.append(sizes[picked, 0] / sizes[picked, 1])
             categories.append(category)
     drawn = draw_meshes(meshes, poses, size_px, seed)
-    return Bank(
+    return SpriteBank(
         [_truncated(each, aspect, rng) for each, aspect in zip(drawn, aspects, strict=True)],
         categories,
         [True] * len(drawn),
@@ -68,23 +68,27 @@ class ViewpointData:
     """Stages both kinds of sample, mirrored at random."""
 
     def __init__(
-        self, samples: Sequence[Sequence[Sample]], studio: Studio, rendered: Bank | None, device: torch.device
+        self,
+        samples: Sequence[Sequence[Sample]],
+        augmenter: CropAugmenter,
+        rendered: SpriteBank | None,
+        device: torch.device,
     ):
-        self._studio, self._count, self.rendered = studio, len(samples), rendered
-        sprites = [cut_photographs(rows, studio.size_px) for rows in samples]
-        self.photographed = Bank(sprites, range(len(samples)), [False] * len(samples), device)
+        self._augmenter, self._count, self.rendered = augmenter, len(samples), rendered
+        sprites = [cut_photographs(rows, augmenter.size_px) for rows in samples]
+        self.photographed = SpriteBank(sprites, range(len(samples)), [False] * len(samples), device)
 
-    def crops(self, bank: Bank, count: int, *, held_out: bool = False) -> Crops:
+    def crops(self, bank: SpriteBank, count: int, *, held_out: bool = False) -> Crops:
         """Return crops from one bank."""
-        chance = Chance(count, bank.pixels.device)
-        rows, missed = chance.pick(bank.held_out if held_out else bank.trained), chance.happens(_MISSED_SHARE).flatten()
-        roll = chance.normal(0.03 if held_out else 0.07).flatten()
-        crops = self._studio.stage(bank, rows, roll, missed=missed, jitter=0.3 if held_out else 1.0)
-        mirrored = chance.happens(0.5)
+        random = BatchRandom(count, bank.pixels.device)
+        rows, missed = random.pick(bank.held_out if held_out else bank.trained), random.happens(_MISSED_SHARE).flatten()
+        roll = random.normal(0.03 if held_out else 0.07).flatten()
+        crops = self._augmenter.stage(bank, rows, roll, missed=missed, jitter=0.3 if held_out else 1.0)
+        mirrored = random.happens(0.5)
         return crops._replace(
             images=torch.where(mirrored, crops.images.flip(3), crops.images),
             depth=torch.where(mirrored, crops.depth.flip(3), crops.depth),
-            quaternions_xyzw=crops.quaternions_xyzw * torch.where(mirrored[:, 0, 0], _MIRROR.to(chance.device), 1),
+            quaternions_xyzw=crops.quaternions_xyzw * torch.where(mirrored[:, 0, 0], _MIRROR.to(random.device), 1),
         )
 
     def batch(self, renders: int, photographs: int, blends: int = 0, progress: float = 0.0) -> Viewed:
@@ -93,9 +97,9 @@ class ViewpointData:
         crops = Crops.join([self.crops(bank, count) for bank, count in parts if bank and count])
         images, device = crops.images, crops.images.device
         if blends:
-            chance = Chance(blends, device)
-            mix = (chance.field(2, images.shape[-1]) + chance.normal(1) - 1).sigmoid()
-            images = torch.cat([images, torch.lerp(chance.pick(images[renders:]), chance.pick(images), mix)])
+            random = BatchRandom(blends, device)
+            mix = (random.field(2, images.shape[-1]) + random.normal(1) - 1).sigmoid()
+            images = torch.cat([images, torch.lerp(random.pick(images[renders:]), random.pick(images), mix)])
         angles = torch.tensor(rotations.to_angles(crops.quaternions_xyzw.cpu().numpy()), device=device)
         return Viewed(
             images, crops.objects.where(crops.objects >= 0, self._count), angles, crops.depth[:renders], progress

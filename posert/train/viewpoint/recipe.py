@@ -14,8 +14,8 @@ from posert.data.datasets import list_photographs, read_dataset
 from posert.data.sample import select
 from posert.errors import InputError
 from posert.geometry import rotations
-from posert.model.manifest import Entry, Settings
-from posert.model.model import Known, Model
+from posert.model.manifest import ObjectSpec, Settings
+from posert.model.model import Model, ObjectModel
 from posert.onboarding.scoring import fit_score
 from posert.runtime.predict.viewpoint import CLOSE_DEG, score_features
 from posert.train.blocks import placed
@@ -23,7 +23,7 @@ from posert.train.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from posert.train.loop import Budget, Run, Stage
 from posert.train.pictures import as_runtime_network, as_uint8, write_preview
 from posert.train.synth.crops import Crops
-from posert.train.synth.training_set import make_studio
+from posert.train.synth.training_set import make_augmenter
 from posert.train.viewpoint.backbones import Backbone
 from posert.train.viewpoint.data import ViewpointData, render_categories
 from posert.train.viewpoint.loss import ViewpointObjective
@@ -81,14 +81,14 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
     photographs = (
         list_photographs(recipe.backgrounds) if recipe.backgrounds else sorted({each.image for each in samples})
     )
-    studio = make_studio(crop_px, [], photographs, effort, budget.seed, run.device)
+    augmenter = make_augmenter(crop_px, [], photographs, effort, budget.seed, run.device)
     views = round(32 + 2400 * effort * min(1, 12 / len(labels)))
     rendered = (
         render_categories(recipe.cad, grouped, views, 104, budget.seed, run.device)
         if recipe.cad and recipe.renders
         else None
     )
-    data = ViewpointData(grouped, studio, rendered, run.device)
+    data = ViewpointData(grouped, augmenter, rendered, run.device)
     held_out = data.crops(data.photographed, round(64 + 700 * effort), held_out=True)
     if run.rank == 0:
         shown = data.batch(16 * recipe.renders, 16).images
@@ -114,9 +114,11 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
         run.fit(Stage(name, objective, batch, [optimiser], report), share, 5 if on_gpu else 10 + 20 * effort)
 
     if run.rank == 0:
-        outputs, error_deg = _answers(network, held_out)
+        outputs, error_deg = _predict(network, held_out)
         weights = fit_score(score_features(outputs), error_deg < CLOSE_DEG)
-        objects = tuple(Known(Entry(label, head, score_weights=weights)) for head, label in enumerate(labels))
+        objects = tuple(
+            ObjectModel(ObjectSpec(label, head, score_weights=weights)) for head, label in enumerate(labels)
+        )
         stored = as_uint8(held_out.images[: _STORED_BYTES // (3 * crop_px**2)])
         model = Model(Settings("viewpoint", crop_px, second_look="mirrored", about=recipe.about), objects)
         save_checkpoint(Checkpoint(model, {"pose": network}, {"pose": stored}), output)
@@ -133,7 +135,7 @@ def _teacher(path: Path | None, labels: list[str], device: torch.device) -> View
     return placed(teacher, device)
 
 
-def _answers(network: ViewpointNet, crops: Crops) -> tuple[dict[str, Array], Array]:
+def _predict(network: ViewpointNet, crops: Crops) -> tuple[dict[str, Array], Array]:
     """Return the outputs and errors for the crops that hold an object, given their categories."""
     rows = crops.objects >= 0
     outputs = dict(as_runtime_network(network)(as_uint8(crops.images[rows]), crops.objects[rows].cpu().numpy()))
@@ -143,7 +145,7 @@ def _answers(network: ViewpointNet, crops: Crops) -> tuple[dict[str, Array], Arr
 
 
 def _score(network: ViewpointNet, crops: Crops) -> str:
-    error_deg = _answers(network, crops)[1]
+    error_deg = _predict(network, crops)[1]
     return f"median {np.median(error_deg):.1f} deg, {(error_deg < CLOSE_DEG).mean():.0%} under {CLOSE_DEG:.0f}"
 
 

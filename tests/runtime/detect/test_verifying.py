@@ -11,7 +11,7 @@ from posert.model.file import load_model, save_model
 from posert.runtime.detect import verifying
 from posert.runtime.detect.detector import Candidates
 from posert.runtime.pipeline import open_network
-from posert.runtime.predict.crop_stage import Looker, Shot
+from posert.runtime.predict.crop_stage import CropStage, Observation
 from posert.train.detector.false_alarms import empty_frames, with_false_evidence
 from tests.world import CAMERA, background, random_shots
 
@@ -21,7 +21,7 @@ def test_a_box_on_part_of_an_object_grows_to_hold_it(estimator, monkeypatch):
         verify, count = verifying.Verifier(estimator.model), 0
         for shot in random_shots(20):
             part = shot.box + np.tile(shot.box[2:] - shot.box[:2], 2) * [0, 0, -0.5, -0.4]
-            look = partial(Looker(estimator.model), estimator._parts.family, Shot(shot.image, CAMERA))
+            look = partial(CropStage(estimator.model), estimator._pipeline.decoder, Observation(shot.image, CAMERA))
             found = verify(look, Candidates(part[None], np.array([0]), np.array([0.5])), 2)
             count += bool(found and found.is_real[0] and boxes.iou(found.boxes_xyxy, shot.box[None]) > 0.7)
         return count
@@ -33,7 +33,7 @@ def test_a_box_on_part_of_an_object_grows_to_hold_it(estimator, monkeypatch):
 
 def test_thresholds_from_empty_frames_stop_false_poses_and_keep_true_ones(estimator, shot, monkeypatch, tmp_path):
     monkeypatch.setattr("posert.runtime.detect.detector.CANDIDATE_SCORE", 0.03)
-    objects = tuple(replace(k, entry=structs.replace(k.entry, false_evidence=-30)) for k in estimator.model.objects)
+    objects = tuple(replace(obj, spec=structs.replace(obj.spec, false_evidence=-30)) for obj in estimator.model.objects)
     credulous = replace(
         estimator.model, objects=objects, settings=structs.replace(estimator.model.settings, least_evidence=-30)
     )

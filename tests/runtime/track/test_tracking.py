@@ -66,15 +66,15 @@ def test_the_detector_rests_between_detections(estimator, shot, monkeypatch):
 
 @pytest.mark.parametrize("spec", ["z2", "z"])
 def test_a_symmetric_object_never_flips(estimator, shot, monkeypatch, spec):
-    centre, known = np.array([0.3, 0, 0]), estimator.model.objects[0]
+    centre, obj = np.array([0.3, 0, 0]), estimator.model.objects[0]
     symmetry = Symmetry.parse(spec, centre)
-    model = replace(estimator.model, objects=(replace(known, entry=structs.replace(known.entry, symmetry=symmetry)),))
+    model = replace(estimator.model, objects=(replace(obj, spec=structs.replace(obj.spec, symmetry=symmetry)),))
     flipping, rng = PoseEstimator(model, "cpu"), np.random.default_rng(0)
 
     def any_equivalent(*_):
         q = rotations.multiply(shot.quaternion, rng.choice(symmetry.sampled_xyzw))
         rotation = rotations.to_matrix(q)
-        return [Pose(known.entry.label, 1.0, shot.box, rotation, q, shot.translation_m - rotation @ centre)]
+        return [Pose(obj.spec.label, 1.0, shot.box, rotation, q, shot.translation_m - rotation @ centre)]
 
     monkeypatch.setattr(flipping, "estimate", any_equivalent)
     monkeypatch.setattr(flipping, "follow", any_equivalent)
