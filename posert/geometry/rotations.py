@@ -4,6 +4,8 @@ Products and matrices are bilinear in quaternions, so each is one multiplication
 That keeps the per-frame path to a few numpy calls, and lets training use the same tables.
 """
 
+import math
+
 import numpy as np
 
 from posert.arrays import Array, inner
@@ -52,6 +54,12 @@ def invert(q_xyzw: Array) -> Array:
     return inverse
 
 
+def positive(q_xyzw: Array) -> Array:
+    """Return the same rotations with w not negative."""
+    signed: Array = q_xyzw * np.copysign(1, q_xyzw[..., 3:])
+    return signed
+
+
 def to_matrix(q_xyzw: Array) -> Array:
     """(..., 4) to (..., 3, 3)."""
     return _bilinear(q_xyzw, q_xyzw, TO_MATRIX, (3, 3))
@@ -69,6 +77,13 @@ def from_rotvec(rotvec_rad: Array) -> Array:
     """(..., 3) axis times angle to (..., 4)."""
     half = np.sqrt((rotvec_rad * rotvec_rad).sum(-1, keepdims=True)) / 2
     return np.concatenate([rotvec_rad * np.sinc(half / np.pi) / 2, np.cos(half)], -1)
+
+
+def facing(point: Array) -> Array:
+    """Return the (3, 3) shortest turn that points the optical axis at a point in front of the camera."""
+    x, y, z = (point / math.sqrt(point.dot(point))).tolist()
+    bend = 1 / (1 + z)
+    return np.array([[1 - x * x * bend, -x * y * bend, x], [-x * y * bend, 1 - y * y * bend, y], [-x, -y, z]])
 
 
 def angle_deg(a_xyzw: Array, b_xyzw: Array) -> Array:

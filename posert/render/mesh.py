@@ -94,6 +94,10 @@ class Mesh:
         points = np.einsum("nc,nck->nk", weights, self.vertices_m[self.faces[faces]])
         return points, normalise(self.area_vectors[faces]), self.colour_at(faces, weights)
 
+    def normalised(self) -> "Mesh":
+        """Return a copy with its middle at the origin and a radius of 1."""
+        return replace(self, vertices_m=(self.vertices_m - self.centre_m) / self.radius_m)
+
     def stretched(self, scale_xyz: Array) -> "Mesh":
         """Return a copy scaled along each axis."""
         return replace(self, vertices_m=self.vertices_m * scale_xyz)

@@ -37,6 +37,8 @@ class Track:
     """Filtered. For a lost track, the last one known."""
     raw: Pose | None
     """This frame's measurement, if there was one."""
+    time_s: float
+    """When the frame behind `pose` was captured."""
 
 
 @dataclass
@@ -115,7 +117,13 @@ class Tracker:
                 )
             self._advance(measured, now_s)
             return [
-                Track(track_state.id, "lost" if track_state.is_lost else "tracked", track_state.pose, track_state.raw)
+                Track(
+                    track_state.id,
+                    "lost" if track_state.is_lost else "tracked",
+                    track_state.pose,
+                    track_state.raw,
+                    track_state.seen_s,
+                )
                 for track_state in self._track_states
             ]
 
