@@ -80,6 +80,7 @@ runtime_options = options(
     click.option("--looks", type=click.IntRange(1, 2), default=2, help="At each box; 1 is faster and less accurate."),
     click.option("--detector", type=EXISTING, help="A DETR or YOLO ONNX file to find boxes with."),
 )
+force_option = click.option("--force", is_flag=True, help="Replace an output that holds something else.")
 where_option = click.option(
     "--where", multiple=True, metavar="TEST", help="Use only rows such as easy=1 or 'visible>=0.7'."
 )
