@@ -1,5 +1,6 @@
 """Writing files so that nothing is lost: not to a slip of the user's, a crash or a full disk."""
 
+import fcntl
 import os
 import secrets
 import shutil
@@ -60,8 +61,11 @@ def replacing_path(path: Path) -> Iterator[Path]:
         if target.exists():
             shutil.copymode(target, partial)
         partial.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Nothing was changed.") from error
+    except (OSError, RuntimeError) as error:
+        cause = error if isinstance(error, OSError) else error.__context__  # torch.save hides a full disk so
+        if not isinstance(cause, OSError):
+            raise
+        raise InputError(f"Cannot write {path}: {cause.strerror}. Nothing was changed.") from error
     finally:
         if partial.exists():
             partial.unlink()
@@ -72,3 +76,19 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a new file that takes the place of `path` only once it is complete and on disk."""
     with replacing_path(path) as partial, partial.open("xb") as file:
         yield file
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait until no other process is changing `path`. The lock lies beside it, where every writer can write."""
+    target = path.resolve()
+    lock = target.with_name(f".{target.name[:60]}.lock")
+    while True:
+        with lock.open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink:  # else the last holder deleted it while we waited
+                try:
+                    yield
+                finally:
+                    lock.unlink(missing_ok=True)
+                return

@@ -9,13 +9,27 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from posert.cli.command import EXISTING, HELP, PATH, ListCommand, check_output, guarded, object_options, print_table
+from posert.cli.command import (
+    EXISTING,
+    HELP,
+    PATH,
+    ListCommand,
+    check_writable,
+    force_option,
+    guarded,
+    object_options,
+    options,
+    print_table,
+)
+from posert.cli.outputs import check_model_output, objects_of
+from posert.files import locked
 
 if TYPE_CHECKING:
+    from posert.cli.outputs import Objects
     from posert.model.model import Model
 
 _log = logging.getLogger(__name__)
-_output = click.option("-o", "--output", type=PATH, help="Write here instead of changing MODEL.")
+_output = options(click.option("-o", "--output", type=PATH, help="Write here instead of changing MODEL."), force_option)
 
 
 @click.group(context_settings=HELP)
@@ -28,17 +42,18 @@ def main() -> None:
 
 
 @main.command("list")
-@click.argument("model", type=EXISTING)
+@click.argument("model", type=EXISTING, required=False)
 @guarded
-def list_(model: Path) -> None:
-    """List a model's objects.
+def list_(model: Path | None) -> None:
+    """List a model's objects. With no MODEL, list the built-in one's.
 
     \b
     Example: pose-codebook list model.pose
     """
     from posert.model.file import load_model
+    from posert.model.model import BUILT_IN
 
-    loaded, rows = load_model(model), []
+    loaded, rows = load_model(model or BUILT_IN), []
     for obj in loaded.objects:
         spec, bounds = obj.spec, obj.bounds_m
         size = "-" if bounds is None else " x ".join(f"{side * 1000:.0f}" for side in bounds[1] - bounds[0])
@@ -54,7 +69,7 @@ def list_(model: Path) -> None:
 @object_options
 @_output
 @guarded
-def add(model: Path, output: Path | None, upright: bool, **sources: Any) -> None:
+def add(model: Path, output: Path | None, force: bool, upright: bool, **given: Any) -> None:
     """Add objects from meshes or posed photographs. They need boxes from the caller.
 
     \b
@@ -63,7 +78,15 @@ def add(model: Path, output: Path | None, upright: bool, **sources: Any) -> None
     from posert.onboarding.editing import add_objects
     from posert.onboarding.object_files import Sources
 
-    _edit(model, output, lambda loaded: add_objects(loaded, Sources(**sources).read(), upright=upright))
+    sources = Sources(**given)
+    _edit(
+        model,
+        output,
+        lambda loaded: add_objects(loaded, sources.read(), upright=upright),
+        lambda loaded: objects_of(loaded) | sources.bounds_m(),
+        sources.paths(),
+        force=force,
+    )
 
 
 @main.command()
@@ -71,7 +94,7 @@ def add(model: Path, output: Path | None, upright: bool, **sources: Any) -> None
 @click.argument("labels", nargs=-1, required=True)
 @_output
 @guarded
-def remove(model: Path, labels: list[str], output: Path | None) -> None:
+def remove(model: Path, labels: list[str], output: Path | None, force: bool) -> None:
     """Remove objects.
 
     \b
@@ -79,18 +102,30 @@ def remove(model: Path, labels: list[str], output: Path | None) -> None:
     """
     from posert.onboarding.editing import remove_objects
 
-    _edit(model, output, lambda loaded: remove_objects(loaded, labels))
+    def change(loaded: Model) -> Model:
+        return remove_objects(loaded, labels)
+
+    _edit(model, output, change, lambda loaded: objects_of(change(loaded)), [], force=force)
 
 
-def _edit(path: Path, output: Path | None, change: Callable[[Model], Model]) -> None:
+def _edit(
+    path: Path,
+    output: Path | None,
+    change: Callable[[Model], Model],
+    objects_after: Callable[[Model], Objects],
+    inputs: list[Path],
+    *,
+    force: bool,
+) -> None:
     """Apply a change under a lock, so that two edits at once both take effect."""
-    from posert.cache import CacheEntry
     from posert.model.file import load_model, save_model
 
     output = output or path
-    with CacheEntry(b"", "edit", output.resolve()).locked():
+    check_writable(output, ".pose")
+    with locked(output):
         loaded = load_model(path)
-        check_output(output, ".pose")
+        if output.resolve() != path.resolve():
+            check_model_output(output, ".pose", [path, *inputs], lambda: objects_after(loaded), force=force)
         changed = change(loaded)
         save_model(changed, output)
     _log.info("Wrote %s: %s", output, ", ".join(changed.labels))

@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import sys
-import zipfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,8 @@ EXISTING = click.Path(exists=True, path_type=Path)
 PATH = click.Path(path_type=Path)
 HELP = {"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
 
-_TRAIN_EXTRA = ("torch", "onnxscript", "trimesh", "embreex", "scipy", "safetensors", "huggingface_hub", "cascadio")
+_MESH_EXTRA = ("cascadio", "collada", "DracoPy", "embreex", "lxml", "networkx", "OpenEXR", "scipy", "trimesh")
+_TRAIN_EXTRA = (*_MESH_EXTRA, "huggingface_hub", "onnxscript", "safetensors", "torch")
 
 
 class _Messages(logging.Handler):
@@ -59,9 +59,11 @@ def guarded(function: Function) -> Function:
         except KeyboardInterrupt:
             sys.exit(130)
         except ModuleNotFoundError as error:
-            if (error.name or "").split(".")[0] not in _TRAIN_EXTRA:
+            package = (error.name or "").split(".")[0]
+            if package not in _TRAIN_EXTRA:
                 raise
-            _fail(f'This needs {error.name}, from the train extra. In the posert folder, run: pip install ".[train]"')
+            extra = "mesh" if package in _MESH_EXTRA and function.__module__ != "posert.cli.train" else "train"
+            _fail(f'This needs {package}, from the {extra} extra. In the posert folder, run: pip install ".[{extra}]"')
         except (PoseError, OSError) as error:
             _fail(str(error))
 
@@ -73,6 +75,15 @@ def _fail(message: str) -> None:
     sys.exit(2)
 
 
+def _detector_classes(pairs: Sequence[str]) -> dict[str, str] | None:
+    classes: dict[str, str] = {}
+    for pair in pairs:
+        name, _, label = (part.strip() for part in pair.partition("="))
+        if not name or not label or classes.setdefault(name, label) != label:
+            raise click.BadParameter(f"{pair!r}. Write CLASS=LABEL, such as bottle=mustard, once for each class.")
+    return classes or None
+
+
 runtime_options = options(
     click.option("--backend", type=click.Choice(["auto", "tensorrt", "cuda", "cpu"]), default="auto"),
     click.option("--precision", type=click.Choice(["auto", "fp32", "fp16", "int8"]), default="auto"),
@@ -80,16 +91,32 @@ runtime_options = options(
     click.option("--looks", type=click.IntRange(1, 2), default=2, help="At each box; 1 is faster and less accurate."),
     click.option("--detector", type=EXISTING, help="A DETR or YOLO ONNX file to find boxes with."),
 )
+detector_class_option = click.option(
+    "--detector-class",
+    "detector_classes",
+    multiple=True,
+    metavar="CLASS=LABEL",
+    callback=lambda _context, _option, pairs: _detector_classes(pairs),
+    help="Take a class of --detector for one of the model's labels, such as bottle=mustard.",
+)
 force_option = click.option("--force", is_flag=True, help="Replace an output that holds something else.")
 where_option = click.option(
     "--where", multiple=True, metavar="TEST", help="Use only rows such as easy=1 or 'visible>=0.7'."
 )
 object_options = options(
-    click.option("--mesh", "meshes", multiple=True, metavar="[LABEL=]FILE...", help="PLY, OBJ, STL, OFF, GLB or STEP."),
+    click.option("--mesh", "meshes", multiple=True, metavar="[LABEL=]FILE...", help="PLY, OBJ, STL, GLB, STEP, DAE..."),
     click.option("--data", multiple=True, type=EXISTING, metavar="CSV...", help="Posed photographs."),
     click.option("--units", type=click.Choice(["m", "cm", "mm", "in"]), help="The meshes' unit; metres by default."),
     click.option(
         "--symmetry", "symmetries", multiple=True, metavar="[LABEL=]SPEC", help="none, z2, z or z+x2; found by default."
+    ),
+    click.option(
+        "--colour",
+        "--color",
+        "colours",
+        multiple=True,
+        metavar="[LABEL=]COLOUR",
+        help="Paint meshes that have none: silver, or '#rrggbb'.",
     ),
     click.option("--shape-only", is_flag=True, help="Ignore the meshes' colours and textures."),
     click.option("--upright", is_flag=True, help="Leave out the views from below an object that rests with +z up."),
@@ -109,25 +136,18 @@ class ListCommand(click.Command):
         return super().parse_args(ctx, spread)
 
 
-def check_output(path: Path, suffix: str) -> None:
-    """Refuse, before any work is done, an output that cannot be written or would replace an unrelated file."""
+def check_writable(path: Path, suffix: str) -> None:
+    """Refuse, before any work is done, a file that has the wrong suffix or cannot be written."""
     if path.suffix != suffix:
         raise InputError(f"The output {path} must end in {suffix}.")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+    folder = path.resolve().parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"Cannot write {path}: its folder is missing or read-only.")
-    if path.exists() and (path.is_dir() or (path.stat().st_size and suffix != ".csv" and not _is_ours(path))):
-        raise InputError(f"{path} exists, and posert did not write it. Choose another name with -o, or delete it.")
+    if path.is_dir():
+        raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
 
 
-def _is_ours(path: Path) -> bool:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            pickles = [name for name in archive.namelist() if name.endswith("/data.pkl")]
-            return "manifest.json" in archive.namelist() or any(
-                b"posert" in archive.open(name).read(64) for name in pickles
-            )
-    except zipfile.BadZipFile:
-        return False
+check_output = check_writable
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: Sequence[int] = (0,)) -> None:

@@ -13,17 +13,21 @@ from posert.cli.command import (
     HELP,
     PATH,
     ListCommand,
-    check_output,
+    force_option,
     guarded,
     number,
     object_options,
     print_table,
 )
-from posert.errors import BackendError, ExportError, InputError, ModelError
+from posert.cli.outputs import check_model_output, objects_of, stored_model
+from posert.errors import BackendError, ExportError, InputError
+from posert.files import locked
 
 if TYPE_CHECKING:
     from posert.calib.samples import Samples
+    from posert.cli.outputs import Objects
     from posert.model.model import Model
+    from posert.onboarding.object_files import Sources
 
 _GATED = {"auto": ("fp16", "int8"), "fp32": (), "fp16": ("fp16",), "int8": ("fp16", "int8")}
 
@@ -33,6 +37,7 @@ _log = logging.getLogger(__name__)
 @click.command(cls=ListCommand, context_settings=HELP)
 @click.argument("model", type=EXISTING)
 @click.option("-o", "--output", type=PATH, help="By default MODEL.pose, or MODEL.int8.pose when recalibrating a .pose.")
+@force_option
 @click.option("--precision", type=click.Choice(list(_GATED)), default="auto", help="auto keeps all that pass the gate.")
 @click.option("--calib", type=EXISTING, help="A labels CSV, BOP folder, folder of images or video to calibrate on.")
 @click.option(
@@ -47,7 +52,7 @@ _log = logging.getLogger(__name__)
 @click.option("--labels", help="Your viewpoint network's categories, in order, with commas between.")
 @object_options
 @guarded
-def main(model: Path, output: Path | None, precision: str, calib: Path | None, **import_options: Any) -> None:
+def main(model: Path, output: Path | None, precision: str, calib: Path | None, force: bool, **given: Any) -> None:
     """Turn a checkpoint, or your own network, into a .pose file, and build this machine's engine.
 
     Given a .pose file, it recalibrates or builds, and needs no torch.
@@ -57,18 +62,27 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
               pose-export drill.pose --precision int8 --calib site.mp4
     """
     is_exported = model.suffix.lower() == ".pose"
-    is_named = output is not None
-    if not is_named and (calib or not is_exported):
+    if output is None and (calib or not is_exported):
         output = model.with_suffix(".int8.pose" if is_exported else ".pose")
-    if output is not None:
-        check_output(output, ".pose")
     from posert.calib.gate import gate
     from posert.calib.samples import gather
     from posert.model.file import save_model
+    from posert.onboarding.object_files import Sources
 
-    result, stored = _load(model, import_options)
-    if output is not None and not is_named:
-        _keep_objects(output, result)
+    is_foreign = model.suffix.lower() in (".onnx", ".pt2") or given["family"]
+    if not is_foreign and any(given.values()):
+        raise InputError("Those options describe your own .onnx or .pt2 network. To add objects, use pose-codebook.")
+    sources = Sources(**{name: given.pop(name) for name in Sources.__annotations__})
+    inputs = [model, calib, *sources.paths()]
+
+    def objects() -> Objects:
+        if given["family"] == "viewpoint":
+            return dict.fromkeys(name.strip() for name in (given["labels"] or "").split(","))
+        return sources.bounds_m() if is_foreign else objects_of(stored_model(model))
+
+    if output is not None:
+        check_model_output(output, ".pose", inputs, objects, force=force)
+    result, stored = _import(model, given, sources) if is_foreign else _load(model)
     if samples := gather(result, calib) if calib else stored:
         result = gate(result, samples, _GATED[precision], stored if calib else {})
     _print_reports(result)
@@ -83,34 +97,20 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, *
             "Calibrate on clear pictures of the model's objects, or leave out --precision."
         )
     if output is not None:
-        save_model(result, output)
+        with locked(output):  # pose-codebook may have added an object meanwhile
+            check_model_output(output, ".pose", inputs, lambda: objects_of(result), force=force)
+            save_model(result, output)
         _log.info("Wrote %s (%.1f MB)", output, output.stat().st_size / 1e6)
     _build_engines(result, precision)
 
 
-def _keep_objects(output: Path, successor: Model) -> None:
-    """Refuse to replace, unasked, a file that holds other objects, such as ones added by pose-codebook."""
-    from posert.model.file import load_model
+def _import(path: Path, options: dict[str, Any], sources: Sources) -> tuple[Model, dict[str, Samples]]:
+    from posert.export.foreign import ImportOptions, import_network
 
-    try:
-        lost = [label for label in load_model(output).labels if label not in successor.labels]
-    except ModelError:
-        return
-    if lost:
-        raise InputError(
-            f"{output} has objects ({', '.join(lost)}) that would be lost. To replace it, pass -o {output}."
-        )
+    return import_network(path, ImportOptions(**options), sources)
 
 
-def _load(path: Path, import_options: dict[str, Any]) -> tuple[Model, dict[str, Samples]]:
-    if path.suffix.lower() in (".onnx", ".pt2") or import_options["family"]:
-        from posert.export.foreign import ImportOptions, import_network
-        from posert.onboarding.object_files import Sources
-
-        sources = Sources(**{name: import_options.pop(name) for name in Sources.__annotations__})
-        return import_network(path, ImportOptions(**import_options), sources)
-    if any(import_options.values()):
-        raise InputError("Those options describe your own .onnx or .pt2 network. To add objects, use pose-codebook.")
+def _load(path: Path) -> tuple[Model, dict[str, Samples]]:
     if path.suffix.lower() == ".pose":
         from posert.model.file import load_model
 

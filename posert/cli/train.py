@@ -1,9 +1,12 @@
 """pose-train"""
 
+from __future__ import annotations
+
 import logging
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,18 +15,24 @@ from posert.cli.command import (
     HELP,
     PATH,
     ListCommand,
-    check_output,
+    force_option,
     guarded,
     object_options,
     options,
     where_option,
 )
+from posert.cli.outputs import check_model_output
 from posert.errors import InputError
+from posert.files import check_output
+
+if TYPE_CHECKING:
+    from posert.cli.outputs import Objects
 
 _log = logging.getLogger(__name__)
 
 _common = options(
     click.option("-o", "--output", type=PATH, required=True, help="The .pt file to write."),
+    force_option,
     click.option("--minutes", type=click.FloatRange(0, min_open=True), default=30.0, help="For the whole command."),
     click.option("--steps", type=click.IntRange(1), help="Train exactly this many steps a stage instead."),
     click.option("--seed", type=click.IntRange(0, 2**31), default=0),
@@ -64,15 +73,17 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, **give
     Example: pose-train descriptor --mesh drill.ply --units mm -o drill.pt
     """
     started_at = time.monotonic()
-    check_output(output, ".pt")
     if not given["meshes"] and not given["data"]:
         raise InputError("There is nothing to learn from. Pass --mesh FILE or --data CSV.")
     from posert.model.model import BUILT_IN
     from posert.onboarding.object_files import Sources
+
+    sources = Sources(**_take(given, Sources))
+    _check_outputs(output, [*sources.paths(), given["backgrounds"], start_from], sources.bounds_m, force=given["force"])
     from posert.train.descriptor.recipe import DescriptorRecipe, train_descriptor
     from posert.train.loop import Budget
 
-    budget, sources = Budget(**_take(given, Budget)), Sources(**_take(given, Sources))
+    budget = Budget(**_take(given, Budget))
     start_from = None if from_scratch else start_from or BUILT_IN
     train_descriptor(DescriptorRecipe(sources, start_from=start_from, **given), budget, output, started_at)
     _done(output, started_at)
@@ -101,13 +112,41 @@ def viewpoint(output: Path, **given: Any) -> None:
     Example: pose-train viewpoint --data train.csv --cad cad/ -o chairs.pt
     """
     started_at = time.monotonic()
-    check_output(output, ".pt")
+    from posert.data.datasets import read_dataset
+    from posert.data.sample import select
+
+    def categories() -> Objects:
+        samples = [sample for path in given["data"] for sample in read_dataset(path, "train")]
+        return dict.fromkeys(sample.label for sample in select(samples, given["where"]))
+
+    inputs = [*given["data"], given["cad"], given["backgrounds"], given["teacher"]]
+    _check_outputs(output, inputs, categories, force=given["force"])
     from posert.train.loop import Budget
     from posert.train.viewpoint.recipe import ViewpointRecipe, train_viewpoint
 
     budget = Budget(**_take(given, Budget))
     train_viewpoint(ViewpointRecipe(**given), budget, output, started_at)
     _done(output, started_at)
+
+
+def _check_outputs(output: Path, inputs: list[Path | None], objects: Callable[[], Objects], *, force: bool) -> None:
+    from posert.data.datasets import PREVIEW_SUFFIX
+
+    check_model_output(output, ".pt", inputs, objects, force=force)
+    preview = output.with_suffix(PREVIEW_SUFFIX)
+    check_output(preview, inputs, is_same_job=lambda path: _is_preview(path, output), force=force)
+
+
+def _is_preview(path: Path, output: Path) -> bool:
+    """Know a sheet by its mark or, since version 0.1 made none, by its width and the run beside it."""
+    from PIL import Image
+
+    has_run = output.exists() or output.with_suffix(".pt.resume").exists()
+    try:
+        with Image.open(path) as sheet:
+            return sheet.info.get("Software") == "pose-train" or (has_run and sheet.width == 1024)
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
 
 
 def _take(given: dict[str, Any], record: type) -> dict[str, Any]:

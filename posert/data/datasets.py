@@ -9,6 +9,9 @@ from posert.data.pascal import read_pascal
 from posert.data.sample import Sample
 from posert.errors import InputError
 
+PREVIEW_SUFFIX = ".preview.png"
+"""Ends the name of the sheet of training pictures, which is no photograph."""
+
 
 def is_labelled(path: Path) -> bool:
     """Say whether `path` is a data set, rather than plain pictures."""
@@ -31,4 +34,4 @@ def list_photographs(path: Path) -> list[Path]:
     """Return the images of a data set, or all those under a folder."""
     if is_labelled(path):
         return list(dict.fromkeys(sample.image for sample in read_dataset(path, "train", need_poses=False)))
-    return list_images(path, recursive=True)
+    return [image for image in list_images(path, recursive=True) if not image.name.endswith(PREVIEW_SUFFIX)]

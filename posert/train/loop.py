@@ -4,7 +4,8 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +13,10 @@ import torch
 from torch import distributed, nn
 from tqdm import tqdm
 
-from posert.errors import InputError, PoseError
+from posert.errors import InputError, ModelError, PoseError
 from posert.files import replacing
 from posert.train.checkpoint import read_tensors
+from posert.train.fingerprint import fingerprint
 
 _SAVE_EVERY_S = 20.0
 _REPORTS = 6
@@ -30,6 +32,8 @@ class Budget:
     steps: int | None = None
     seed: int = 0
     device: str = "auto"
+    force: bool = field(default=False, repr=False)
+    """Start afresh, rather than refuse, where another job has left its state."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +53,8 @@ class Stage:
 class Run:
     """One training command. Its state is kept beside the output, so that the same command resumes after a kill."""
 
-    def __init__(self, output: Path, budget: Budget, recipe: str, started_at: float | None = None) -> None:
+    def __init__(self, output: Path, budget: Budget, recipe: object, started_at: float | None = None) -> None:
+        """`recipe` is a dataclass of the options. Its files are compared by their contents."""
         self.budget, self._started_at = budget, started_at or time.monotonic()
         self.device = _device(budget.device)
         self.on_gpu = self.device.type == "cuda"
@@ -58,17 +63,26 @@ class Run:
             distributed.init_process_group("nccl" if self.on_gpu else "gloo")
         self.rank = distributed.get_rank() if self._processes > 1 else 0
         self._path = output.with_name(output.name + ".resume")
-        self._state: dict[str, Any] = {"recipe": f"{recipe} {budget}", "elapsed_s": 0.0, "stages": {}}
-        if self._path.exists():
-            saved = read_tensors(self._path)
-            if not isinstance(saved, dict) or saved.get("recipe") != self._state["recipe"]:
-                raise InputError(
-                    f"{self._path} holds an unfinished run with other data or options. "
-                    "Repeat that command to resume it, or delete the file to start afresh."
-                )
+        job = f"{fingerprint(recipe)} {budget}"
+        self._state: dict[str, Any] = {"recipe": job, "elapsed_s": 0.0, "stages": {}}
+        if saved := self._unfinished(job):
             self._state = saved
             _log.info("Resuming from %s, %.1f minutes in", self._path, saved["elapsed_s"] / 60)
         torch.manual_seed(budget.seed)
+
+    def _unfinished(self, job: str) -> dict[str, Any] | None:
+        if not self._path.exists():
+            return None
+        with suppress(ModelError):
+            saved = read_tensors(self._path)
+            if isinstance(saved, dict) and saved.get("recipe") == job:
+                return saved
+        if not self.budget.force:
+            raise InputError(
+                f"{self._path} holds an unfinished run with other data or options, or is damaged. "
+                "Repeat that command, on the same data, to resume it, or pass --force to start afresh."
+            )
+        return None
 
     def fit(self, stage: Stage, share: float, reserve_s: float) -> None:
         """Train for `share` of the time that is left, less `reserve_s` for what follows the last stage."""

@@ -72,7 +72,7 @@ def test_an_object_is_added_without_training_or_torch(tmp_path):
 
 def test_an_export_does_not_silently_drop_other_objects(trained, tmp_path):
     shutil.copy(BUILT_IN, tmp_path / "a.pose")
-    assert "would be lost" in command("export", shutil.copy(trained, tmp_path / "a.pt"), status=2).stderr
+    assert "--force" in command("export", shutil.copy(trained, tmp_path / "a.pt"), status=2).stderr
     assert (tmp_path / "a.pose").read_bytes() == BUILT_IN.read_bytes()
 
 
@@ -86,7 +86,7 @@ def test_an_export_does_not_silently_drop_other_objects(trained, tmp_path):
         (["run", "--source", "a.png", "--save", "a.png"], "overwrite the input"),
         (["run", "--source", "a.png", "--save", "."], "overwrite the input"),
         (["run", "--demo", "--intrinsics", "notes.pt"], "no camera_matrix"),
-        (["train", "descriptor", "--mesh", BOX, "-o", "notes.pt"], "posert did not write it"),
+        (["train", "descriptor", "--mesh", BOX, "-o", "notes.pt"], "--force"),
         (["train", "descriptor", "--mesh", BOX, "-o", "a.pt"], 'pip install ".[train]"'),
         (["codebook", "remove", BUILT_IN, "cup"], "has no cup"),
         (["eval", BUILT_IN, "--data", "notes.pt"], "image and label"),
