@@ -102,7 +102,7 @@ def main(
             loop.page = stack.enter_context(closing(LivePage(host, port)))
             _log.info("Live page: %s", loop.page.url)
         _log.info("Running on %s %s, for %s", estimator.backend, estimator.precision, ", ".join(estimator.labels))
-        if not (calibrated or fov or boxes) and estimator.bounds_m:
+        if not (calibrated or fov or boxes or opened.has_camera) and estimator.bounds_m:
             _log.info("Translations need the camera's intrinsics: pass --intrinsics FILE or --fov DEGREES")
         loop.run(frames)
     if opened.skipped:

@@ -73,15 +73,17 @@ class Loop:
                 _log.info("%s", meter.summary())
 
     def _estimate(self, frame: Frame, tracker: Tracker | None) -> tuple[list[Pose], list[Track] | None, Camera | None]:
-        image, camera = frame.image_bgr, self.camera
+        image, camera = frame.image_bgr, self.camera or frame.camera
         if self.fov_deg is not None:
             camera = Camera.from_fov(self.fov_deg, image.shape[1], image.shape[0])
+        depth_m = frame.depth_m if camera else None
         if self.given:
             poses, camera = self.given.estimate(self.estimator, frame, camera)
             return poses, None, camera
         if tracker is None:
-            return self.estimator.estimate(image, camera=camera), None, camera
-        tracks = tracker.update(image, camera, frame.index / self.source.fps if frame.time_s is None else frame.time_s)
+            return self.estimator.estimate(image, camera=camera, depth_m=depth_m), None, camera
+        time_s = frame.index / self.source.fps if frame.time_s is None else frame.time_s
+        tracks = tracker.update(image, camera, time_s, depth_m=depth_m)
         return [track.pose for track in tracks if track.state == "tracked"], tracks, camera
 
 

@@ -7,12 +7,16 @@ import cv2
 import numpy as np
 
 from posert.arrays import Array
+from posert.data.images import resized_depth
 from posert.errors import InputError
 from posert.geometry.camera import Camera
 from posert.limits import MAX_BOXES, MAX_PIXELS
 
 _FURTHEST_PX = 1e6
 _SMALLEST_PX = 1e-3
+_NEAREST_M, _FURTHEST_M = 0.01, 100
+_INFINITY_BITS = np.uint32(0x7F800000)
+_STATE_UNIT = "Pass metres, or give pose-run the files' unit with --depth-unit."
 
 
 def checked_frame(frame_bgr: Any) -> Array:
@@ -85,19 +89,23 @@ def checked_labels(labels: Sequence[str | None] | None, count: int, known: Mappi
 
 
 def checked_depth(depth_m: Any, frame_bgr: Array, camera: Camera | None) -> Array:
-    """Return float32 metres, with 0 wherever the depth is unknown."""
+    """Return float32 metres at the frame's size, with 0 where unknown. It may be the caller's array: only read it."""
     if camera is None:
         raise InputError("depth_m needs a camera, to turn pixels into metres.")
     if not isinstance(depth_m, np.ndarray) or depth_m.dtype.kind != "f":
         kind = getattr(depth_m, "dtype", type(depth_m).__name__)
         raise InputError(f"depth_m must be a float array in metres; got {kind}. Divide millimetres by 1000.")
-    if depth_m.shape not in (frame_bgr.shape[:2], (*frame_bgr.shape[:2], 1)):
-        raise InputError(
-            f"depth_m has shape {depth_m.shape}; it must be aligned with the frame, {frame_bgr.shape[:2]}."
-        )
-    depth = np.where((depth_m > 0) & (depth_m < np.inf), depth_m, 0).astype(np.float32, copy=False)
-    depth = np.ascontiguousarray(depth.reshape(frame_bgr.shape[:2]))
-    sparse = depth[::16, ::16]
-    if np.count_nonzero(sparse > 100) > 0.9 * np.count_nonzero(sparse):
-        raise InputError("Nearly all of depth_m is over 100, so it looks like millimetres. Pass metres.")
-    return depth
+    if depth_m.ndim < 2 or depth_m.shape[2:] not in ((), (1,)) or not 0 < depth_m.size <= MAX_PIXELS:
+        raise InputError(f"depth_m has shape {depth_m.shape}; it must be (height, width), aligned with the frame.")
+    depth: Array = np.ascontiguousarray(depth_m.reshape(depth_m.shape[:2]), np.float32)
+    # Read as whole numbers, negatives and NaN lie above infinity, so one quick pass finds all three.
+    bits = depth.view(np.uint32)
+    if bits.max() >= _INFINITY_BITS:
+        depth = (bits * (bits < _INFINITY_BITS)).view(np.float32)
+    sparse = depth[::16, ::16].copy()
+    nearly_all = 0.9 * np.count_nonzero(sparse)
+    if np.count_nonzero(sparse > _FURTHEST_M) > nearly_all:
+        raise InputError(f"Nearly all of depth_m is over {_FURTHEST_M}, so it looks like millimetres. {_STATE_UNIT}")
+    if nearly_all and sparse.max() < _NEAREST_M:
+        raise InputError(f"All of depth_m is under {_NEAREST_M}, so it was scaled down too far. {_STATE_UNIT}")
+    return resized_depth(depth, frame_bgr.shape[:2], "depth_m")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from posert.arrays import Array
+from posert.geometry.camera import Camera
 
 
 class Frame(NamedTuple):
@@ -21,6 +22,21 @@ class Frame(NamedTuple):
     """When it was captured: Unix time if live, time into the file for a video, None for a still."""
     arrived_at: float
     """`time.monotonic()` when it reached this process."""
+    depth_m: Array | None = None
+    """(h, w) float32, aligned with the image, with 0 where unknown. None if the source has none for this frame."""
+    camera: Camera | None = None
+    """The intrinsics, if the source knows them."""
+    depth_unit_m: float = 0.001
+    """The step in which the source stores depth."""
+    orientation: int = 1
+    """The EXIF orientation, from 1 to 8, by which the image and its depth were turned upright."""
+
+    def oriented(self, camera: Camera) -> Camera:
+        """Return a calibration's intrinsics for this image, which may have been turned since the sensor took it."""
+        if self.orientation == 1:
+            return camera
+        height, width = self.image_bgr.shape[:2]
+        return camera.oriented(self.orientation, (height, width) if self.orientation > 4 else (width, height))
 
 
 class Source(ABC):
@@ -29,7 +45,14 @@ class Source(ABC):
     is_live = False
     is_sequence = False
     """Whether each frame follows from the last, so that tracking makes sense."""
+    has_depth = False
+    has_camera = False
     paths: tuple[Path, ...] = ()
+    """The files that hold its pictures."""
+    other_paths: tuple[Path, ...] = ()
+    """The files that hold its depth, intrinsics and times."""
+    boxes: Path | None = None
+    """A labels CSV of the boxes that were given when it was recorded."""
     length: int | None = None
     fps = 30.0
     dropped = 0

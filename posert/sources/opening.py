@@ -1,27 +1,21 @@
-"""Frames from files, cameras and streams."""
+"""From the name of a source to its frames."""
 
 from __future__ import annotations
 
 import glob
-import logging
-import time
-from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
-import cv2
-
-from posert.data.images import IMAGE_SUFFIXES, list_images, natural_order, read_image
+from posert.data.images import IMAGE_SUFFIXES, list_images, natural_order
 from posert.errors import InputError, SourceError
 from posert.sources.frames import Frame, Source
 from posert.sources.live import LiveSource
 from posert.sources.live_address import Address, is_live
+from posert.sources.scene import SceneSource, find_scene
+from posert.sources.stills import ImageSource, Still
+from posert.sources.video import VideoSource
 
 __all__ = ["Frame", "open_source"]
-
-_MOST_BAD_IN_A_ROW = 100
-
-_log = logging.getLogger(__name__)
 
 
 def open_source(
@@ -31,79 +25,46 @@ def open_source(
     fps: float | None = None,
     mjpeg: bool = False,
     timeout_s: float = 5.0,
+    depth: bool | str | PathLike[str] = True,
+    depth_unit_m: float | None = None,
+    camera_name: str | None = None,
 ) -> Source:
-    """Open a camera index or device, `csi://0`, a GStreamer pipeline, a URL, a video, an image, a folder or a glob.
+    """Open a camera, a stream, a video, an image, a folder, a glob, a BOP scene or a recording.
 
-    Live sources hand over their newest frame and reconnect by themselves. Files lose no frame.
+    A camera is an index, a device, `csi://0`, `realsense://` or a GStreamer pipeline. Live sources hand over their
+    newest frame and reconnect by themselves. Files lose no frame.
+
+    `depth` is a folder of depth images for a source of images, or False to leave out the source's own.
+    `depth_unit_m` is one step in those files: by default a scene's own scale, or else a millimetre.
+    `camera_name` picks the sensor in a scene that has several.
     """
-    if isinstance(source, int) or is_live(str(source)):
-        return LiveSource(Address.parse(str(source), size_wh, fps, mjpeg), timeout_s)
-    path = Path(source).expanduser()
-    if path.is_dir():
-        return ImageSource(list_images(path))
+    if depth_unit_m is not None and not 0 < depth_unit_m <= 1:
+        raise InputError(f"The unit of depth is {depth_unit_m} m. It must be above 0, and at most a metre.")
+    wanted = depth if isinstance(depth, bool) else Path(depth).expanduser()
+    depth_path = wanted if isinstance(wanted, Path) else None
+    is_device = isinstance(source, int) or is_live(str(source))
+    path = Path(str(source)).expanduser()
+    if is_device or (path.exists() and not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES):
+        if depth_path:
+            raise InputError("A folder of depth goes with images, by name. It cannot go with a video or a camera.")
+        if is_device:
+            return LiveSource(Address.parse(str(source), size_wh, fps, mjpeg), timeout_s)
+        return VideoSource(path)
+    if path.is_dir() and _is_scene_like(path) and (scene := find_scene(path)):
+        return SceneSource(scene, camera_name, wanted, depth_unit_m)
+    return ImageSource([Still(*each) for each in enumerate(_images(path))], depth_path, depth_unit_m)
+
+
+def _is_scene_like(folder: Path) -> bool:
+    """A folder with images of its own means those images, unless it says that it is a scene."""
+    has_images = any(path.suffix.lower() in IMAGE_SUFFIXES for path in folder.glob("[!.]*"))
+    return not has_images or any(folder.glob("scene_camera*.json"))
+
+
+def _images(path: Path) -> list[Path]:
     if path.exists():
-        return ImageSource([path]) if path.suffix.lower() in IMAGE_SUFFIXES else VideoSource(path)
-    matches = [
-        Path(name) for name in glob.glob(str(path), recursive=True) if Path(name).suffix.lower() in IMAGE_SUFFIXES
-    ]
-    if not matches:
+        return list_images(path) if path.is_dir() else [path]
+    names = glob.glob(str(path), recursive=True)
+    if not (matches := [Path(name) for name in names if Path(name).suffix.lower() in IMAGE_SUFFIXES]):
         raise SourceError(f"{path} does not exist, and matches no images.")
-    return ImageSource(natural_order(matches))
-
-
-class ImageSource(Source):
-    """Still images. One that cannot be read is reported and skipped."""
-
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths, self.length = tuple(paths), len(paths)
-
-    def __iter__(self) -> Iterator[Frame]:
-        for index, path in enumerate(self.paths):
-            try:
-                image = read_image(path)
-            except InputError as error:
-                if self.length == 1:
-                    raise
-                _log.warning("%s Skipped.", error)
-                self.skipped += 1
-                continue
-            yield Frame(index, str(path), image, None, time.monotonic())
-
-
-class VideoSource(Source):
-    """A video file."""
-
-    is_sequence = True
-
-    def __init__(self, path: Path) -> None:
-        self.paths = (path,)
-        self._capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG)
-        if not self._capture.isOpened():
-            raise SourceError(f"Cannot read {path}: it is not an image or a video that OpenCV can decode.")
-        self.length = max(int(self._capture.get(cv2.CAP_PROP_FRAME_COUNT)), 0) or None
-        self.fps = self._capture.get(cv2.CAP_PROP_FPS) or self.fps
-
-    def __iter__(self) -> Iterator[Frame]:
-        index = failures = 0
-        time_s = 0.0
-        # A failed read is either the end or a damaged frame; only a later good one tells which.
-        while failures < _MOST_BAD_IN_A_ROW:
-            is_read, image = self._capture.read()
-            if not is_read:
-                failures += 1
-                continue
-            if failures:
-                _log.warning("Cannot read %d frames of %s from frame %d. Skipped.", failures, self.paths[0], index)
-                index, self.skipped, failures = index + failures, self.skipped + failures, 0
-            time_s = self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 or index / self.fps
-            yield Frame(index, str(self.paths[0]), image, time_s, time.monotonic())
-            index += 1
-        if not index:
-            raise SourceError(f"Cannot read {self.paths[0]}: none of its frames can be decoded.")
-        # Containers estimate the count from the duration, so a small shortfall means nothing.
-        if self.length and max(index, time_s * self.fps) < self.length - max(self.fps / 2, 0.02 * self.length):
-            _log.warning("%s ends after %d of its %d frames. It may be cut short.", self.paths[0], index, self.length)
-            self.skipped += self.length - index
-
-    def close(self) -> None:
-        self._capture.release()
+    return natural_order(matches)

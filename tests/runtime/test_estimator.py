@@ -105,7 +105,7 @@ FRAME = np.zeros((48, 64, 3), np.uint8)
         ({"camera": np.eye(3)}, "posert.Camera"),
         ({"camera": CAMERA, "depth_m": np.ones((48, 64), np.uint16)}, "float array in metres"),
         ({"camera": CAMERA, "depth_m": np.full((48, 64), 800.0)}, "millimetres"),
-        ({"camera": CAMERA, "depth_m": np.ones((24, 32))}, "aligned"),
+        ({"camera": CAMERA, "depth_m": np.ones((24, 48))}, "aligned"),
         ({"depth_m": np.ones((48, 64))}, "needs a camera"),
     ],
 )

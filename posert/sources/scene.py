@@ -1,0 +1,115 @@
+"""A scene folder in BOP's layout, such as `pose-run --record` writes."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from posert.data.bop import find_scenes
+from posert.data.images import list_images
+from posert.data.table import read_table
+from posert.errors import InputError
+from posert.geometry.camera import Camera
+from posert.sources.stills import ImageSource, Still
+
+CAMERAS, TIMES, SETTINGS, BOXES = "scene_camera.json", "times.csv", "recording.json", "boxes.csv"
+_PICTURES = re.compile(r"(?:rgb|gray|color)(_.+)?")
+
+
+def find_scene(folder: Path) -> Path | None:
+    """Return a scene folder itself, or the only scene of a split or a data set."""
+    if _picture_folders(folder):
+        return folder
+    scenes = find_scenes(folder)
+    if len(scenes) > 1:
+        raise InputError(f"{folder} holds {len(scenes)} scenes. Pass one of them, such as {scenes[0]}.")
+    return scenes[0] if scenes else None
+
+
+def _picture_folders(scene: Path) -> dict[str, Path]:
+    """Return each sensor's folder of pictures by its suffix, such as `_cam1`, preferring rgb."""
+    named = [(_PICTURES.fullmatch(path.name), path) for path in sorted(scene.glob("*")) if path.is_dir()]
+    return {match[1] or "": path for match, path in named if match}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Return the object in a JSON file."""
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    if not isinstance(document, dict):
+        raise InputError(f"{path} must hold a JSON object, not a {type(document).__name__}.")
+    return document
+
+
+class SceneSource(ImageSource):
+    """`rgb/`, with any of `depth/`, `scene_camera.json` and `times.csv`. With times, it is a sequence."""
+
+    def __init__(self, scene: Path, sensor: str | None, depth: Path | bool, depth_unit_m: float | None) -> None:
+        folders = _picture_folders(scene)
+        suffix = next((each for each in (f"_{sensor}", "") if each in folders), next(iter(folders), ""))
+        if suffix not in folders or (suffix not in (f"_{sensor}", "") and (sensor or len(folders) > 1)):
+            names = ", ".join(each[1:] for each in folders) or "none"
+            raise InputError(f"The cameras in {scene} are: {names}. Choose one with --camera-name.")
+        stills = _numbered(list_images(folders[suffix]))
+        cameras, own_depth = scene / f"scene_camera{suffix}.json", scene / f"depth{suffix}"
+        if cameras.exists():
+            stills = _with_cameras(stills, cameras)
+        if has_times := (scene / TIMES).exists():
+            stills = _with_times(stills, scene / TIMES)
+        if depth is True and any(own_depth.glob("[!.]*")):
+            depth = own_depth
+        super().__init__(stills, depth if isinstance(depth, Path) else None, depth_unit_m)
+        self.other_paths += (scene, cameras, scene / TIMES)
+        settings = read_json(scene / SETTINGS) if (scene / SETTINGS).exists() else {}
+        self.is_sequence = bool(settings.get("track", has_times))
+        self.boxes = scene / BOXES if settings.get("boxes") else None
+        if span_s := (stills[-1].time_s or 0) - (stills[0].time_s or 0):
+            self.fps = (len(stills) - 1) / span_s
+
+
+def _numbered(images: list[Path]) -> list[Still]:
+    """Number frames as BOP does, by their names, or else in order."""
+    numbers = [int(path.stem) for path in images if path.stem.isdecimal()]
+    is_named = len(set(numbers)) == len(images)
+    return list(map(Still, numbers if is_named else range(len(images)), images))
+
+
+def _with_cameras(stills: list[Still], path: Path) -> list[Still]:
+    entries = {int(key): entry for key, entry in read_json(path).items() if key.strip().isdecimal()}
+    known = []
+    for still in stills:
+        where, entry = f"{path}, frame {still.number}", entries.get(still.number)
+        if not isinstance(entry, dict):
+            raise InputError(f"{path} has no entry for frame {still.number}, {still.image.name}. Add one.")
+        scale = entry.get("depth_scale", 1.0)
+        if type(scale) not in (int, float) or not 1e-6 < scale < 1e6:
+            raise InputError(f"{where}: depth_scale is {scale!r}. It must be the millimetres in one step of depth.")
+        camera = _camera(entry, where) if entry.keys() - {"depth_scale"} else None
+        known.append(still._replace(camera=camera, depth_unit_m=scale / 1000))
+    return known
+
+
+def _camera(entry: dict[str, Any], where: str) -> Camera:
+    try:
+        fx, _, cx, _, fy, cy, *_ = entry["cam_K"]
+        return Camera(fx, fy, cx, cy)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{where}: cam_K must be nine numbers: {error}") from error
+
+
+def _with_times(stills: list[Still], path: Path) -> list[Still]:
+    table, times = read_table(path, ("frame", "time_s"), ("time_s",)), dict[float, float]()
+    for line, row in table.rows.items():
+        try:
+            frame, time_s = (table.number(name, row.get(name, "")) for name in ("frame", "time_s"))
+            if times.setdefault(frame, time_s) != time_s:
+                raise InputError(f"frame {frame:.0f} already has another time.")
+        except InputError as error:
+            raise InputError(f"{path}, row {line}: {error}") from error
+    if missing := [still for still in stills if still.number not in times]:
+        raise InputError(f"{path} has no row for frame {missing[0].number}, {missing[0].image.name}. Add one.")
+    return [still._replace(time_s=times[still.number]) for still in stills]
