@@ -1,69 +1,138 @@
-"""Reading the calibration files of ROS, OpenCV and BOP."""
+"""Finding the cameras in a calibration file, and choosing one."""
 
-import json
 import re
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from posert.errors import InputError
-from posert.limits import MAX_CALIBRATION_BYTES
+from posert.geometry import calibration_keys as keys
+from posert.geometry.calibration_formats import numbers_in
+from posert.geometry.calibration_keys import Entry, plain
 
-_MATRIX_KEYS = ("camera_matrix", "cameramatrix", "cam_k", "k")
-_DISTORTION_KEYS = ("distortion_coefficients", "distcoeffs", "dist_coeffs", "dist_coeff", "d")
-_LENSES = {"": False, "plumb_bob": False, "rational_polynomial": False, "equidistant": True, "fisheye": True}
+_SIDE = r"left|right|colou?r|rgb|depth|ir|[lr]|\d"
+_PER_SIDE = "|".join((keys.MATRIX, keys.DISTORTION, keys.PROJECTION, keys.SIZE, keys.WIDTH, keys.HEIGHT, "roi"))
+_MOST_LISTED = 12
+_Named = tuple[tuple[str, ...], list[Entry]]
 
 
-def read_calibration(path: Path) -> dict[str, Any]:
-    """Return the fields of a `Camera`."""
-    import yaml
+def read_calibration(document: Any, name: str | None, rectified: bool) -> dict[str, Any]:
+    """Return the fields of a `Camera`. Of several, that is the one named, or else the only colour camera."""
+    cameras = list(_cameras(document))
+    if not cameras:
+        raise InputError("it has no camera_matrix, cam_K, or fx, fy, cx and cy. Pass a camera calibration.")
+    chosen = _chosen(cameras, name)
+    first = keys.camera_fields(chosen[0][1], rectified=rectified)
+    if any(keys.camera_fields(entries, rectified=rectified) != first for _, entries in chosen[1:]):
+        raise InputError(
+            f"it holds different intrinsics for {_listed(chosen)}. "
+            "Choose one with --camera-name, or with `name` in Camera.load."
+        )
+    return first
 
-    try:
-        if path.stat().st_size > MAX_CALIBRATION_BYTES:
-            raise InputError(f"{path} is over {MAX_CALIBRATION_BYTES:,} bytes, so it is no calibration file.")
-        text = path.read_text("utf-8-sig")
-        if path.suffix.lower() == ".json":
-            document = json.loads(text)
+
+def _listed(cameras: Sequence[_Named]) -> str:
+    names = ["/".join(names) or "the top level" for names, _ in cameras]
+    return ", ".join(names[:_MOST_LISTED]) + f" and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
+
+
+def _chosen(cameras: list[_Named], name: str | None) -> list[_Named]:
+    if name is None:
+        colour = [camera for camera in cameras if re.search(r"(?i)colou?r|rgb(?!-?d)", "/".join(camera[0]))]
+        return [camera for camera in cameras if not camera[0]] or colour or cameras
+    named = [camera for camera in cameras if f"/{name}/".casefold() in f"/{'/'.join(camera[0])}/".casefold()]
+    if not named:
+        raise InputError(f"it has no camera named {name!r}. It has: {_listed(cameras)}.")
+    return named
+
+
+def _cameras(node: Any) -> Iterator[_Named]:
+    """Yield each camera's path and keys, with the keys around it that belong to no other camera."""
+    if isinstance(node, list):
+        for index, item in enumerate(node):
+            if isinstance(item, dict):
+                place = () if _own_name(item) else (str(index),)
+                yield from (((*place, *names), entries) for names, entries in _cameras(item))
+    if not isinstance(node, dict):
+        return
+    own_name, node = _own_name(node), _grouped(node)
+    inner = {key: found for key, value in node.items() if (found := list(_cameras(value)))}
+    shared = list(_flattened({key: value for key, value in node.items() if key not in inner}, 0))
+    if _is_camera(node):
+        yield own_name, shared
+        shared = []
+    for key, found in inner.items():
+        for names, entries in found:
+            furthest = max((entry.distance for entry in entries), default=0) + 1
+            around = [entry._replace(distance=entry.distance + furthest) for entry in shared]
+            yield (*own_name, key, *names), entries + around
+
+
+def _own_name(node: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(str(node[key]) for key in ("name", "camera_name") if isinstance(node.get(key), str | int))[:1]
+
+
+def _is_camera(node: dict[str, Any]) -> bool:
+    names = {plain(key): value for key, value in node.items()}
+    if any(re.fullmatch(keys.MATRIX, name) and _is_listed(value) for name, value in names.items()):
+        return True
+    has_focal = any(re.fullmatch(keys.FOCAL, name) for name in names)
+    return has_focal and (len(names) > 3 or not names.keys().isdisjoint({"fx", "principalpoint"}))
+
+
+def _is_listed(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and not isinstance(value[0], dict)
+    return "data" in value if isinstance(value, dict) else len(numbers_in(value) or ()) > 1
+
+
+def _flattened(node: dict[str, Any], distance: int) -> Iterator[Entry]:
+    for key, value in node.items():
+        name = plain(key)
+        if isinstance(value, dict) and "data" not in value and name != "roi":
+            if re.search(r"crop|window|region|aoi", name):
+                yield Entry(key if "crop" in name else f"{key} (a crop)", value, distance)
+            elif not re.search(keys.NOT_THE_CAMERA, name):
+                yield from _flattened(_spelled_out(name, value), distance + 1)
+        elif isinstance(value, str) and re.fullmatch(keys.DISTORTION, name) and value[:1].isalpha():
+            yield Entry("distortion_model", value, distance)
         else:
-            # OpenCV's header is not YAML. `ros2 topic echo` ends a message with a document marker.
-            document = next(yaml.load_all(re.sub(r"(?m)^%YAML.*$", "", text), yaml.BaseLoader), None)
-        return _fields(document, path)
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except (yaml.YAMLError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
-        raise InputError(f"{path} is not a valid calibration in UTF-8 YAML or JSON: {error}") from error
+            yield Entry(key, value, distance)
 
 
-def _fields(document: Any, path: Path) -> dict[str, Any]:
-    entries = {key.lower(): value for key, value in document.items()} if isinstance(document, dict) else {}
-    if entries and all(key.isdigit() for key in entries):  # BOP's scene_camera.json: one camera per image
-        cameras = [_fields(entry, path) for entry in entries.values()]
-        if any(camera != cameras[0] for camera in cameras):
-            raise InputError(f"{path} holds different intrinsics for different images. Pass a file with one camera.")
-        return cameras[0]
-    if matrix := _numbers(entries, _MATRIX_KEYS):
-        if len(matrix) != 9 or not np.allclose([matrix[3], *matrix[6:]], [0, 0, 0, 1]):
-            raise InputError(f"{path}: the camera matrix must be [fx, 0, cx, 0, fy, cy, 0, 0, 1]; got {matrix}.")
-        fields: dict[str, Any] = {"fx": matrix[0], "fy": matrix[4], "cx": matrix[2], "cy": matrix[5]}
-    elif all(key in entries for key in ("fx", "fy", "cx", "cy")):
-        fields = {key: float(entries[key]) for key in ("fx", "fy", "cx", "cy")}
-    else:
-        raise InputError(f"{path} has no camera_matrix, cam_K, or fx, fy, cx and cy. Pass a camera calibration.")
-    lens = str(entries.get("distortion_model", "")).lower()
-    if lens not in _LENSES:
-        raise InputError(f"{path} uses the lens model {lens!r}. Known: {', '.join(filter(None, _LENSES))}.")
-    for side in ("width", "height"):
-        fields[side] = int(float(entries.get(f"image_{side}", entries.get(side, 0)))) or None
-    fisheye = _LENSES[lens] or str(entries.get("fisheye_model")) == "1"
-    return fields | {"distortion": _numbers(entries, _DISTORTION_KEYS), "fisheye": fisheye}
+def _spelled_out(parent: str, node: dict[str, Any]) -> dict[str, Any]:
+    """Keep the meaning of keys that say nothing without their parent, as in `distortion: {k: [...]}`."""
+    is_lens = re.fullmatch(keys.DISTORTION, parent)
+    known = rf"[kps]\d|tau[xy]|(radial|tangential).*|{keys.DISTORTION}"
+    return {
+        f"{parent}.{key}"
+        if plain(key) in ("x", "y") or (is_lens and not re.fullmatch(known, plain(key)))
+        else key: value
+        for key, value in node.items()
+    }
 
 
-def _numbers(entries: dict[str, Any], keys: tuple[str, ...]) -> tuple[float, ...]:
-    value: Any = next((entries[key] for key in keys if key in entries), [])
-    rows = value["data"] if isinstance(value, dict) else value
-    if not isinstance(rows, list):
-        raise TypeError(f"{keys[0]} is not a list of numbers")
-    return tuple(float(number) for row in rows for number in (row if isinstance(row, list) else [row]))
+def _grouped(node: dict[str, Any]) -> dict[str, Any]:
+    """Nest the keys that name their camera: `Camera.fx`, `M1` and `D1`, or `left_camera_matrix`."""
+    sides = {
+        found[0]
+        for key, value in node.items()
+        if (found := _side_of(key, keys.MATRIX)) and len(numbers_in(value) or ()) == 9
+    }
+    grouped: dict[str, Any] = {}
+    groups: dict[str, dict[str, Any]] = {}
+    for key, value in node.items():
+        if re.fullmatch(r"[A-Za-z]\w*\.\w+", key):
+            group, _, rest = key.partition(".")
+            groups.setdefault(group, {})[rest] = value
+        elif sides and (found := _side_of(key, _PER_SIDE)) and found[0] in sides:
+            groups.setdefault(found[0], {})[found[1]] = value
+        else:
+            grouped[key] = value
+    return grouped | groups
+
+
+def _side_of(key: str, pattern: str) -> tuple[str, str] | None:
+    name = plain(key)
+    found = re.fullmatch(f"(?P<side>{_SIDE})(?P<rest>{pattern})", name)
+    found = found or re.fullmatch(f"(?P<rest>{pattern})(?P<side>{_SIDE})", name)
+    return found and (found["side"], found["rest"])

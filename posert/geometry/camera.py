@@ -15,8 +15,15 @@ import numpy as np
 from posert.arrays import Array
 from posert.errors import InputError
 from posert.geometry.calibration_files import read_calibration
+from posert.geometry.calibration_formats import read_document
+from posert.geometry.calibration_keys import off_centre
 
 _NO_MOTION = np.zeros(3)
+# For each EXIF orientation: whether x and y swap as the picture is set upright, and then the sign of each.
+_ORIENTATIONS = {
+    2: (False, -1, 1), 3: (False, -1, -1), 4: (False, 1, -1),
+    5: (True, 1, 1), 6: (True, -1, 1), 7: (True, -1, -1), 8: (True, 1, -1),
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Camera:
 
     `distortion` holds OpenCV's coefficients (k1, k2, p1, p2, k3, ...), or k1 to k4 for a `fisheye`.
     `width` and `height` are the calibrated size; with them, other frame sizes are rescaled or refused.
+    `skew` is the camera matrix's entry between fx and cx.
     """
 
     fx: float
@@ -35,10 +43,11 @@ class Camera:
     width: int | None = None
     height: int | None = None
     fisheye: bool = False
+    skew: float = 0.0
 
     def __post_init__(self) -> None:
         try:
-            values = [float(value) for value in (self.fx, self.fy, self.cx, self.cy)]
+            values = [float(value) for value in (self.fx, self.fy, self.cx, self.cy, self.skew)]
             distortion = tuple(np.asarray(self.distortion, float).ravel().tolist())
         except (TypeError, ValueError) as error:
             raise InputError(f"Camera intrinsics must be numbers: {error}.") from error
@@ -50,18 +59,27 @@ class Camera:
         size = (self.width, self.height)
         if size != (None, None) and not all(side is not None and side > 0 for side in size):
             raise InputError(f"Give a positive width and height, or neither; got {self.width} x {self.height}.")
-        for name, value in zip(("fx", "fy", "cx", "cy"), values, strict=True):
+        for name, value in zip(("fx", "fy", "cx", "cy", "skew"), values, strict=True):
             object.__setattr__(self, name, value)
         object.__setattr__(self, "distortion", distortion if self.fisheye or any(distortion) else ())
 
     @classmethod
-    def load(cls, path: str | PathLike[str]) -> Camera:
-        """Read ROS camera_info YAML, OpenCV YAML or BOP JSON."""
-        fields = read_calibration(Path(path))
+    def load(cls, path: str | PathLike[str], name: str | None = None, rectified: bool = False) -> Camera:
+        """Read a calibration file of ROS, OpenCV, Kalibr, ViSP, RealSense, BOP or numpy.
+
+        `name` chooses among several cameras. `rectified` gives the intrinsics of the rectified image.
+        """
+        return cls.from_mapping(read_document(Path(path)), str(path), name, rectified)
+
+    @classmethod
+    def from_mapping(cls, document: Any, where: str, name: str | None = None, rectified: bool = False) -> Camera:
+        """Read a calibration that is already parsed, as `load` does. Errors begin with `where`."""
         try:
-            return cls(**fields)
+            return cls(**read_calibration(document, name, rectified))
         except InputError as error:
-            raise InputError(f"{path}: {error}") from error
+            raise InputError(f"{where}: {error}") from error
+        except RecursionError as error:
+            raise InputError(f"{where} is nested too deeply to be a calibration.") from error
 
     @classmethod
     def from_fov(cls, horizontal_deg: float, width: int, height: int) -> Camera:
@@ -82,12 +100,58 @@ class Camera:
                 "The shapes differ, so it may be cropped or stretched. Calibrate at the frame's size."
             )
         cx, cy = (self.cx + 0.5) * sx - 0.5, (self.cy + 0.5) * sy - 0.5
-        return replace(self, fx=self.fx * sx, fy=self.fy * sy, cx=cx, cy=cy, width=width, height=height)
+        fx, fy, skew = self.fx * sx, self.fy * sy, self.skew * sx
+        return replace(self, fx=fx, fy=fy, cx=cx, cy=cy, skew=skew, width=width, height=height)
+
+    def oriented(self, exif_orientation: int, stored_wh: tuple[int, int]) -> Camera:
+        """Return the intrinsics of a photograph that was stored at this size, and then turned as its EXIF data says.
+
+        A calibration is taken to describe the sensor, unless it has the shape of the turned picture.
+        """
+        if exif_orientation not in _ORIENTATIONS:
+            return self
+        swaps, *signs = _ORIENTATIONS[exif_orientation]
+        order = slice(None, None, -1 if swaps else 1)
+        if swaps and stored_wh[0] != stored_wh[1] and self._is_turned(stored_wh):
+            return self
+        if (swaps and self.skew) or any(self.distortion[12:]):
+            raise InputError("A camera with skew or a tilted sensor cannot be turned. Remove the EXIF orientation.")
+        sensor, (width, height) = self.for_frame(*stored_wh), stored_wh[order]
+        fx, fy = (sensor.fx, sensor.fy)[order]
+        centre = np.array([sensor.cx, sensor.cy][order])
+        cx, cy = np.where(np.array(signs) > 0, centre, [width - 1, height - 1] - centre).tolist()
+        lens = np.array(self.distortion)
+        for pair in ([3, 2], [8, 10], [9, 11]):  # the tangential and thin prism terms are vectors in the image
+            if not self.fisheye and max(pair) < len(lens):
+                lens[pair] = lens[pair][order] * signs
+        skew = sensor.skew * signs[0] * signs[1]
+        return Camera(fx, fy, cx, cy, tuple(lens.tolist()), width, height, self.fisheye, skew)
+
+    def _is_turned(self, stored_wh: tuple[int, int]) -> bool:
+        """Whether this was calibrated on pictures a quarter turn from the stored one."""
+        if self.width is not None and self.height is not None:
+            return (self.width > self.height) != (stored_wh[0] > stored_wh[1])
+        as_stored, turned = (off_centre(self.cx, self.cy, size) for size in (stored_wh, stored_wh[::-1]))
+        if min(as_stored, turned) > max(as_stored, turned) / 2:
+            raise InputError(
+                "The photograph is turned by its EXIF data, and the calibration does not say which way up it was "
+                "made. Add the width and height that it was calibrated at."
+            )
+        return turned < as_stored
 
     @cached_property
     def matrix(self) -> Array:
         """The 3 x 3 camera matrix."""
-        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
+        return np.array([[self.fx, self.skew, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]])
+
+    @cached_property
+    def _opencv(self) -> tuple[Array, Array]:
+        """The matrix and coefficients for OpenCV, whose functions do not agree on skew. `_skewed` adds it."""
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1.0]]), np.array(self.distortion)
+
+    def _skewed(self, pixels: Array, sign: int) -> Array:
+        skewed: Array = pixels + (pixels[..., 1:] - self.cy) * [sign * self.skew / self.fy, 0]
+        return skewed
 
     @cached_property
     def _pinhole(self) -> tuple[Array, Array]:
@@ -107,13 +171,16 @@ class Camera:
         if not self.distortion or not points.size:
             focal, centre = self._pinhole
             pixels: Array = points[..., :2] / points[..., 2:] * focal + centre
-            return pixels
-        flat = np.ascontiguousarray(points, float).reshape(-1, 1, 3)
-        bent: Array = self._lens.projectPoints(flat, _NO_MOTION, _NO_MOTION, self.matrix, np.array(self.distortion))[0]
-        return bent.reshape(*points.shape[:-1], 2)
+        else:
+            flat = np.ascontiguousarray(points, float).reshape(-1, 1, 3)
+            bent = self._lens.projectPoints(flat, _NO_MOTION, _NO_MOTION, *self._opencv)[0]
+            pixels = bent.reshape(*points.shape[:-1], 2)
+        return self._skewed(pixels, 1) if self.skew else pixels
 
     def unproject(self, pixels: Array) -> Array:
         """(..., 2) pixels to (..., 2) points on the plane z = 1."""
+        if self.skew:
+            pixels = self._skewed(pixels, -1)
         if not self.distortion or not pixels.size:
             focal, centre = self._pinhole
             points: Array = (pixels - centre) / focal
@@ -122,12 +189,12 @@ class Camera:
         # OpenCV's default of five iterations leaves pixels of error in the corners of a wide lens.
         undistort = getattr(self._lens, "undistortPointsIter", self._lens.undistortPoints)
         criteria = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 40, 1e-6)
-        straight: Array = undistort(flat, self.matrix, np.array(self.distortion), R=None, P=None, criteria=criteria)
+        straight: Array = undistort(flat, *self._opencv, R=None, P=None, criteria=criteria)
         return straight.reshape(pixels.shape)
 
     def unproject_boxes(self, boxes_xyxy: Array) -> Array:
         """(n, 4) boxes to their left, top, right and bottom on the plane z = 1."""
-        if not self.distortion:
+        if not self.distortion and not self.skew:
             focal, centre = self._edge_pinhole
             edges: Array = (boxes_xyxy - centre) / focal
             return edges
@@ -136,9 +203,9 @@ class Camera:
     def source_pixels(self, rays: Array, size_px: int) -> tuple[Array, Array]:
         """Return the x and y in the frame of each pixel of a square image whose pixels `rays` (3, 3) aims."""
         x, y = self._lens.initUndistortRectifyMap(
-            self.matrix, np.array(self.distortion), np.linalg.inv(rays), np.eye(3), (size_px, size_px), cv2.CV_32FC1
+            *self._opencv, np.linalg.inv(rays), np.eye(3), (size_px, size_px), cv2.CV_32FC1
         )
-        return x, y
+        return (x + (y - self.cy) * (self.skew / self.fy) if self.skew else x), y
 
 
 _MIDPOINTS = np.array(

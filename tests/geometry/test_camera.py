@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image, ImageOps
 
 from posert import Camera, InputError
 
@@ -73,3 +75,36 @@ def test_other_frame_sizes_are_rescaled_or_refused():
 def test_impossible_intrinsics_are_refused(values):
     with pytest.raises(InputError):
         Camera(*values)
+
+
+@pytest.mark.parametrize("lens", [Camera(500, 510, 320, 240), WIDE, FISH])
+def test_skew_shears_every_projection(lens):
+    camera, points = replace(lens, skew=12), np.array([[0.3, -0.4, 1], [-0.2, 0.35, 1]])
+    bent = (lens.project(points) - [lens.cx, lens.cy]) / [lens.fx, lens.fy]
+    pixels = bent @ camera.matrix[:2, :2].T + camera.matrix[:2, 2]
+    assert np.allclose(camera.project(points), pixels)
+    assert np.allclose(camera.unproject(pixels), points[:, :2], atol=1e-5)
+    x, y = camera.source_pixels(np.array([[0.01, 0, 0.3], [0, 0.01, -0.4], [0, 0, 1]]), 4)
+    assert np.allclose([x[0, 0], y[0, 0]], pixels[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("size", [(640, 480), (None, None)])
+def test_intrinsics_turn_with_a_photograph(orientation, size):
+    sensor = Camera(400, 430, 310, 250, (-0.2, 0.05, 0.01, -0.02, 0, 0, 0, 0, 0.01, 0.02, -0.03, 0.01), *size)
+    rays = sensor.unproject(np.stack(np.meshgrid(np.arange(640.0), np.arange(480.0)), -1)[[100, 400], [80, 500]])
+    marked = Image.new("L", (640, 480))
+    marked.putpixel((80, 100), 1)
+    marked.putpixel((500, 400), 2)
+    marked.getexif()[0x0112] = orientation
+    upright = np.array(ImageOps.exif_transpose(marked))
+    pixels = np.array([np.argwhere(upright == mark)[0, ::-1] for mark in (1, 2)], float)
+    turned = sensor.oriented(orientation, (640, 480)).unproject(pixels)
+    assert np.allclose(np.sort(np.abs(turned)), np.sort(np.abs(rays)), atol=1e-5)
+
+
+def test_a_calibration_of_upright_photographs_is_not_turned_again():
+    for portrait in (Camera(400, 400, 240, 320), Camera(400, 400, 240, 320, (), 480, 640)):
+        assert portrait.oriented(6, (640, 480)) == portrait
+    with pytest.raises(InputError, match="which way up"):
+        Camera(400, 400, 280, 280).oriented(6, (640, 480))
