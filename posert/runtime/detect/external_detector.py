@@ -1,18 +1,19 @@
-"""Finding boxes with an outside detector: the DETR family, or an Ultralytics YOLO export."""
+"""Finding boxes with an outside detector: the DETR family, or an Ultralytics export."""
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from posert.arrays import Array, Network, sigmoid
-from posert.errors import ModelError
+from posert.errors import InputError, ModelError
 from posert.geometry import boxes as box_geometry
 from posert.model.validation import read_graph, shape_of
 from posert.runtime.detect.detector import Candidates
 from posert.runtime.detect.letterbox import letterbox
+from posert.runtime.detect.yolo_outputs import YoloOutputs, corners
 
 # COCO's category ids. Ten were never annotated, and models with 80 classes leave them out.
 _COCO_NAMES = """
@@ -40,8 +41,14 @@ _DEFAULT_PX = 640
 class OutsideDetector:
     """Runs someone else's ONNX detector, and keeps the classes that the model has a label for."""
 
-    def __init__(self, path: Path, labels: Sequence[str], start: Callable[[bytes, list[Array]], Network]) -> None:
-        """`start` opens a graph on a backend, given example inputs."""
+    def __init__(
+        self,
+        path: Path,
+        labels: Sequence[str],
+        start: Callable[[bytes, list[Array]], Network],
+        classes: Mapping[str, str] | None = None,
+    ) -> None:
+        """`start` opens a graph on a backend, given example inputs. `classes` maps class names to labels."""
         graph = read_graph(path)
         constants = {tensor.name for tensor in graph.graph.initializer}
         inputs = [value for value in graph.graph.input if value.name not in constants]
@@ -64,30 +71,23 @@ class OutsideDetector:
         outputs = self._network(*examples)
         self._output = "logits" if self._is_detr else graph.graph.output[0].name
         notes = {entry.key: entry.value for entry in graph.metadata_props}
-        self._is_normalised = "RT-DETR" in notes.get("description", "") or "rtdetr" in notes.get("description", "")
-        self._names = self._class_names(notes, outputs[self._output].shape, path)
-        index = {label.casefold(): number for number, label in enumerate(labels)}
-        found = [index.get(name.casefold(), index.get(_PASCAL_NAMES.get(name, ""), -1)) for name in self._names]
-        self._objects = np.array([*found, -1], np.int32)
-        if self._objects.max() < 0:
-            raise ModelError(f"{path} detects none of the model's labels ({', '.join(labels)}).")
-
-    def _class_names(self, notes: dict[str, str], shape: tuple[int, ...], path: Path) -> list[str]:
+        shape = outputs[self._output].shape
         try:
-            names = [str(name) for _, name in sorted(ast.literal_eval(notes.get("names", "{}")).items())]
-        except (ValueError, SyntaxError, AttributeError, TypeError) as error:
-            raise ModelError(f"{path} has class names that cannot be read: {error}") from error
-        names = names or (_COCO_91 if self._is_detr and shape[-1] > 90 else _COCO_80)
-        count = len(names)
-        fits = (
-            shape[-1] in (count, count + 1) if self._is_detr else count + 4 in shape[1:] or shape[-1] in (6, count + 5)
-        )
-        if len(shape) != 3 or not fits:
+            self._names = _stated_names(notes) or (_COCO_91 if self._is_detr and shape[-1] > 90 else _COCO_80)
+            count, ordered = len(self._names), [outputs[value.name] for value in graph.graph.output]
+            self._yolo = None if self._is_detr else YoloOutputs(notes, ordered, count)
+        except (ValueError, SyntaxError, AttributeError, TypeError, RecursionError) as error:
+            raise ModelError(f"{path} has class names or other metadata that cannot be read: {error}") from error
+        except ModelError as error:
+            raise ModelError(f"{path} {error}.") from error
+        if self._is_detr and (len(shape) != 3 or shape[-1] not in (count, count + 1)):
             raise ModelError(f"{path} has an output of shape {shape}, which is no DETR or YOLO for {count} classes.")
-        return names
+        self._objects = np.array([*_matched(self._names, labels, classes or {}, path), -1], np.int32)
 
     def __call__(self, frame_bgr: Array) -> Candidates:
-        boxes, classes, scores, least = (self._run_detr if self._is_detr else self._run_yolo)(frame_bgr)
+        boxes, classes, scores, least = (
+            self._run_yolo(self._yolo, frame_bgr) if self._yolo else self._run_detr(frame_bgr)
+        )
         objects = self._objects.take(classes, mode="clip")
         kept = np.flatnonzero((scores > least) & (objects >= 0) & ((boxes[:, 2:] - boxes[:, :2]).min(1) > 1))
         kept = kept[np.argsort(-scores[kept])[:1000]]
@@ -105,22 +105,50 @@ class OutsideDetector:
             chances = (odds / odds.sum(1, keepdims=True))[:, :-1]
         else:
             chances = sigmoid(logits)
-        boxes = _corners(outputs["pred_boxes"][0]) * np.tile(frame_bgr.shape[1::-1], 2)
+        boxes = corners(outputs["pred_boxes"][0]) * np.tile(frame_bgr.shape[1::-1], 2)
         return boxes, chances.argmax(1), chances.max(1), 0.7 if has_background else 0.4
 
-    def _run_yolo(self, frame_bgr: Array) -> tuple[Array, Array, Array, float]:
-        fitted, scale = letterbox(frame_bgr, self._size_wh, 114)
-        rows = self._network(cv2.dnn.blobFromImage(fitted, 1 / 255, swapRB=True))[self._output][0]
-        count = len(self._names)
-        if rows.shape[0] == count + 4:  # v8 and later: one column per anchor
-            rows = rows.T
-        elif rows.shape[1] == 6 and len(rows) <= 1000:  # end to end: corners, score, class
-            return rows[:, :4] / scale, rows[:, 5].astype(int), rows[:, 4], 0.25
-        chances = rows[:, -count:] * (rows[:, 4:5] if rows.shape[1] == count + 5 else 1)  # v5 has an objectness
-        boxes = _corners(rows[:, :4]) * (np.tile(self._size_wh, 2) if self._is_normalised else 1)
-        return boxes / scale, chances.argmax(1), chances.max(1), 0.25
+    def _run_yolo(self, decode: YoloOutputs, frame_bgr: Array) -> tuple[Array, Array, Array, float]:
+        if decode.is_normalised:
+            fitted = cv2.resize(frame_bgr, self._size_wh, interpolation=cv2.INTER_AREA)
+            to_frame = np.tile(frame_bgr.shape[1::-1], 2)
+        else:
+            fitted, scale = letterbox(frame_bgr, self._size_wh, 114)
+            to_frame = np.full(4, 1 / scale)
+        boxes, classes, scores = decode(
+            self._network(cv2.dnn.blobFromImage(fitted, 1 / 255, swapRB=True))[self._output]
+        )
+        return boxes * to_frame, classes, scores, 0.25
 
 
-def _corners(centre_size: Array) -> Array:
-    centre, half = centre_size[:, :2], centre_size[:, 2:] / 2
-    return np.hstack([centre - half, centre + half])
+def _stated_names(notes: Mapping[str, str]) -> list[str]:
+    """Return the class names in a file's metadata: a list, or a mapping from their numbers."""
+    stated = ast.literal_eval(notes.get("names", "[]"))
+    if isinstance(stated, list | tuple):
+        return [str(name) for name in stated]
+    numbered = {int(number): str(name) for number, name in stated.items()}
+    if sorted(numbered) != list(range(len(numbered))):
+        raise ValueError("the classes are not numbered from 0")
+    return [numbered[number] for number in sorted(numbered)]
+
+
+def _matched(names: Sequence[str], labels: Sequence[str], classes: Mapping[str, str], path: Path) -> list[int]:
+    """Return each class's place among the labels, or -1."""
+    index = {label.casefold(): number for number, label in enumerate(labels)}
+    found = [index.get(name.casefold(), index.get(_PASCAL_NAMES.get(name, ""), -1)) for name in names]
+    known = ", ".join(name for name in names if name != "-")
+    for wanted, label in classes.items():
+        numbers = [at for at, name in enumerate(names) if name.casefold() == str(wanted).casefold()]
+        numbers = numbers or [at for at in range(len(names)) if str(at) == str(wanted)]
+        if not numbers:
+            raise InputError(f"{path} has no class {wanted}. It has {known}.")
+        if label not in labels:
+            raise InputError(f"The model has no label {label}. It has {', '.join(labels)}.")
+        for number in numbers:
+            found[number] = labels.index(label)
+    if max(found) < 0:
+        raise ModelError(
+            f"{path} detects none of the model's labels ({', '.join(labels)}). Say which class is which, with "
+            f"--detector-class CLASS=LABEL or detector_classes. Its classes are {known}."
+        )
+    return found
