@@ -1,5 +1,6 @@
 """PASCAL3D+ as it is downloaded: `Annotations/<category>_<source>/*.mat` beside `Images/`."""
 
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def read_pascal(root: Path, split: str) -> list[Sample]:
             try:
                 record = loadmat(path, simplify_cells=True)["record"]
                 samples += _objects(record, category, root / "Images" / path.parent.name / record["filename"])
-            except (OSError, KeyError, TypeError, ValueError, MatReadError) as error:
+            except (OSError, LookupError, TypeError, ValueError, RuntimeError, zlib.error, MatReadError) as error:
                 raise InputError(f"{path} is not a PASCAL3D+ annotation: {error!r}") from error
     return samples
 

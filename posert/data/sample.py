@@ -4,18 +4,22 @@ import operator
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from posert.arrays import Array
-from posert.data.images import read_depth, read_image
+from posert.data.images import read_depth, read_image, resized_depth
 from posert.errors import InputError
+from posert.geometry import rotations
+from posert.geometry.boxes import around
 from posert.geometry.camera import Camera
 from posert.geometry.crop import PADDING, Views, crop, face_boxes, with_depth
 
 _HELD_OUT_EVERY = 16
+_SMALLEST_FRAME_PX = 200
+_NARROWEST_FRAME = 0.4  # its longer side over the focal length: about 23 degrees
 _COMPARISONS = {
     ">=": operator.ge,
     "<=": operator.le,
@@ -40,9 +44,35 @@ class Sample:
     depth_unit_m: float = 0.001
     columns: Mapping[str, str] = field(default_factory=dict)
 
+    def lacks_box(self, image: Array) -> bool:
+        """Say whether the row only brings depth to a camera's whole frame, which its object will not fill."""
+        if self.box_xyxy is not None or self.depth is None or min(image.shape[:2]) < _SMALLEST_FRAME_PX:
+            return False
+        return self.camera is None or bool(max(image.shape[:2]) > _NARROWEST_FRAME * self.camera.fx)
+
     def box_in(self, image: Array) -> Array:
         """Return the box, given the loaded image."""
+        if self.lacks_box(image):
+            raise InputError(
+                f"The row for {self.image} has depth and no box, and the image is a whole frame. Give xmin ymin xmax "
+                f"ymax: 0 0 {image.shape[1]} {image.shape[0]} if the object does fill it."
+            )
         return np.array([0.0, 0.0, image.shape[1], image.shape[0]]) if self.box_xyxy is None else self.box_xyxy
+
+    def outline(self, points_m: Array) -> Array:
+        """Return where points of the object lie at its true pose, as boxes count pixels. Those behind are left out."""
+        assert self.camera is not None and self.quaternion_xyzw is not None and self.translation_m is not None
+        placed = points_m @ rotations.to_matrix(self.quaternion_xyzw).T + self.translation_m
+        ahead = placed[placed[:, 2] > 1e-3]
+        return self.camera.project(ahead) + 0.5 if len(ahead) else np.empty((0, 2))
+
+    def boxed_by(self, hull_m: Array | None) -> "Sample":
+        """Return a row that has depth and no box with the box of its true pose, if it gives enough to find that."""
+        if self.box_xyxy is not None or self.depth is None or hull_m is None:
+            return self
+        if self.camera is None or self.translation_m is None or not len(pixels := self.outline(hull_m)):
+            return self
+        return replace(self, box_xyxy=around(pixels))
 
     def read_depth(self) -> Array | None:
         """Return the aligned depth image in metres, if there is one."""
@@ -71,8 +101,9 @@ def crop_samples(
     for group in by_frame(samples):
         image = read_image(group[0].image)
         depth_m = group[0].read_depth() if rgbd else None
-        if rgbd and (depth_m is None or group[0].camera is None or depth_m.shape != image.shape[:2]):
-            raise InputError(f"RGB-D needs intrinsics and a depth image of the same size for {group[0].image}.")
+        if rgbd and (depth_m is None or group[0].camera is None):
+            raise InputError(f"RGB-D needs intrinsics and a depth image for {group[0].image}.")
+        depth_m = None if depth_m is None else resized_depth(depth_m, image.shape[:2], str(group[0].depth))
         for sample in group:
             views = face_boxes(sample.box_in(image)[None], sample.camera, padding)
             crops = crop(image, views, size_px)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 
 from posert.arrays import Array
+from posert.geometry.hull import outermost
 from posert.geometry.rotations import normalise
 
 _CREASE_COSINE = 0.75
@@ -67,11 +68,7 @@ class Mesh:
     @cached_property
     def hull_m(self) -> Array:
         """(k, 3) the outermost vertices, enough to give the outline from any side."""
-        directions = normalise(np.random.default_rng(0).normal(size=(600, 3)) / (np.ptp(self.bounds_m, axis=0) + 1e-6))
-        centred = (self.vertices_m - self.centre_m).astype(np.float32)
-        extremes = [(chunk @ centred.T).argmax(1) for chunk in np.split(directions.astype(np.float32), 30)]
-        hull: Array = self.vertices_m[np.unique(extremes)]
-        return hull
+        return outermost(self.vertices_m)
 
     def colour_at(self, faces: Array, weights: Array) -> Array:
         """Return (n, 3) BGR at points given by face and (n, 3) barycentric weights."""

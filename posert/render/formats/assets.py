@@ -108,7 +108,7 @@ def _decode_exr(data: bytes) -> Array:
     with OpenEXR.File(io.BytesIO(data), separate_channels=True) as file:
         channels = file.channels()
         planes = [srgb_from_linear(channels[name].pixels) for name in ("YYY" if "Y" in channels else "RGB")]
-    return (np.dstack(planes) * 255).round().astype(np.uint8)
+    return np.asarray(np.rint(np.dstack(planes) * 255), np.uint8)
 
 
 def rewrapped(texture_bgr: Array, uv: Array, modes_uv: tuple[str, str]) -> tuple[Array, Array]:

@@ -49,7 +49,7 @@ def read_gltf(path: Path, shape_only: bool) -> list[Part]:
     """Read a `.glb` or a `.gltf`."""
     tree, buffers = _read_container(path)
     primitives = [primitive for mesh in tree.get("meshes", []) for primitive in mesh["primitives"]]
-    materials = [tree["materials"][each["material"]] if "material" in each else {} for each in primitives]
+    materials: list[Json] = [tree["materials"][each["material"]] if "material" in each else {} for each in primitives]
     for number, primitive in enumerate(primitives):
         primitive["material"] = number
         # trimesh hands over attributes that begin with an underscore as they are.

@@ -32,6 +32,7 @@ def read_ply(path: Path, shape_only: bool) -> list[Part]:
         colours = typed_colours(colours)[faces]
     if (colours is None or not np.ptp(colours)) and (of_faces := _group(face, _COLOUR_NAMES)) is not None:
         colours = typed_colours(of_faces)[owners, None]
+    uv: Array | None
     if "_texcoord" in face:
         uv = _flat(face["_texcoord"]).reshape(-1, 2)[corners]
     else:

@@ -42,7 +42,7 @@ def read_3mf(path: Path, shape_only: bool) -> list[Part]:
 
 def _painted(part: Part, element: Any, files: dict[str, bytes]) -> list[Part]:
     """Split an object by the groups of properties that its triangles use."""
-    resources = {resource.get("id"): resource for resource in element.getparent()}
+    resources: Any = {resource.get("id"): resource for resource in element.getparent()}
     groups, indices = [], []
     for triangle in element.iter("{*}triangle"):
         first = triangle.get("p1", element.get("pindex", 0))
