@@ -42,6 +42,9 @@ def _sample(row: dict[str, str], folder: Path, table: Table, need_poses: bool) -
 
     if not row.get("image") or (need_poses and not row.get("label")):
         raise InputError("the image or the label is empty.")
+    for name in ("image", "label", "depth"):
+        if any(character < " " for character in row.get(name, "")):
+            raise InputError(f"{name} is {row[name]!r}, with a control character in it. Remove that.")
     box, quaternion, angles, intrinsics = group(_BOX), group(_QUATERNION), group(_ANGLES), group(_INTRINSICS)
     if box is not None and (box[2:] <= box[:2]).any():
         raise InputError(f"the box {box.tolist()} is empty or inverted. The order is xmin ymin xmax ymax.")

@@ -47,6 +47,7 @@ def test_a_spreadsheets_csv_reads_like_a_clean_one(tmp_path, kind):
         ("30", "1", "inverted"),
         ("30", "", "xmax missing"),
         ("1.5", "1,5", "11 cells"),
+        ("ü", "ü\x1b[0m", "control character"),
     ],
 )
 def test_a_bad_row_is_refused_by_number(tmp_path, old, new, cause):

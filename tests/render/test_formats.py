@@ -218,6 +218,20 @@ def test_plys_keep_colours_beside_uvs_and_every_texture(tmp_path):
         load_object(write(path, path.read_bytes().rsplit(b"\n", 2)[0]))
 
 
+def test_a_file_that_has_lost_part_of_itself_is_refused(tmp_path):
+    path = obj(tmp_path)
+    write(tmp_path / "a b.mtl", "")
+    with pytest.raises(InputError, match="Material #25 is in no MTL file"):
+        load_object(path)
+    stl = trimesh.Trimesh(VERTICES, FACES).export(file_type="stl")
+    assert len(load_object(write(tmp_path / "a.stl", stl + b"\r\n")).faces) == 8
+    for damaged in (stl[:-1], stl + stl[84:]):
+        with pytest.raises(InputError, match="does not fit its 8 faces"):
+            load_object(write(tmp_path / "a.stl", damaged))
+    with pytest.raises(InputError, match="the line 'property float my weight'"):
+        load_object(ply(tmp_path / "a.ply", ["float my weight"], [[0]] * 16, [], [[3, 0, 1, 2]]))
+
+
 def test_an_off_keeps_its_vertex_colours(tmp_path):
     vertices = rows(np.hstack([VERTICES, COLOURS.repeat(4, 0)]))
     assert_right(write(tmp_path / "a.off", f"COFF\n# Gehäuse\n16 4 0\n{vertices}{rows(QUADS, '4 ')}"))

@@ -41,7 +41,7 @@ def read_obj(path: Path, shape_only: bool) -> list[Part]:
     stubs = ZipResolver({"stubs": "".join(f"newmtl {number}\n" for number in numbers.values()).encode()})
     meshes = list(load_obj(io.StringIO(text), stubs).get("geometry", {}).values())
     names = [list(numbers)[int(mesh["visual"].material.name)] for mesh in meshes]
-    materials = {} if shape_only else _assigned(names, _materials(path, libraries, len(numbers) > 1))
+    materials = {} if shape_only else _assigned(names, _materials(path, libraries, len(numbers) > 1), bool(libraries))
     parts, texture_of = [], cache(read_texture)
     for mesh, name in zip(meshes, names, strict=True):
         faces, uv, colours = triangulate_quads(mesh["faces"]), mesh["visual"].uv, mesh.get("vertex_colors")
@@ -90,14 +90,14 @@ def _materials(path: Path, libraries: list[str], is_used: bool) -> dict[str, _Ma
     return materials
 
 
-def _assigned(names: list[str], materials: dict[str, _Material]) -> dict[str, _Material]:
+def _assigned(names: list[str], materials: dict[str, _Material], has_library: bool) -> dict[str, _Material]:
     """Return the material of each group of faces, and refuse to leave all the colours unused."""
     folded = {name.casefold(): material for name, material in materials.items()}
     found = {name: material for name in names if (material := materials.get(name) or folded.get(name.casefold()))}
     if len(names) == len(materials) == 1:
         return {names[0]: next(iter(materials.values()))}
     lacking = [name for name in names if name not in found and name not in ("", "None", "(null)", "default")]
-    if materials and names and (lacking or not found):
+    if (lacking and has_library) or (materials and names and not found):
         cause = f"its material {lacking[0]} is in no MTL file" if lacking else "no usemtl line picks a material"
         raise InputError(f"{cause}, so its texture or colour is unknown. Export it again, or pass --shape-only")
     return found

@@ -20,8 +20,10 @@ def read_stl(path: Path, shape_only: bool) -> list[Part]:
         data = as_text(data).encode("ascii", "replace")
         if data.lower().rfind(b"endsolid") < data.lower().rfind(b"endfacet"):
             raise InputError("it is cut short: it has no last endsolid. Copy it again")
-    elif len(data := data[: 84 + 50 * count]) < 84 + 50 * count:
-        raise InputError(f"it is cut short: its header promises {count:,} faces. Copy it again")
+    elif 0 <= len(data) - (84 + 50 * count) < 50:  # some programs add a few bytes
+        data = data[: 84 + 50 * count]
+    else:
+        raise InputError(f"it is damaged or cut short: its size does not fit its {count:,} faces. Copy it again")
     scene = trimesh.load_scene(io.BytesIO(data), "stl", process=False)
     return [Part(mesh.vertices, mesh.faces) for _, mesh, _ in placed_meshes(scene)]
 

@@ -13,6 +13,7 @@ from posert.errors import InputError
 from posert.render.formats.assets import as_text, read_texture
 from posert.render.formats.parts import Part, typed_colours
 
+_HEADER_LINE = r"(?i:ply)|format\s.+|element\s+\S+\s+\d+|property(\s+list\s+\w+)?\s+\w+\s+\S+|end_header"
 _COLOUR_NAMES = (("red", "green", "blue"), ("diffuse_red", "diffuse_green", "diffuse_blue"), ("r", "g", "b"))
 _UV_NAMES = (("_texture_u", "_texture_v"), ("_texture_s", "_texture_t"), ("_u", "_v"), ("_s", "_t"))
 
@@ -64,6 +65,10 @@ def _columns(data: bytes) -> tuple[dict[str, Array], dict[str, Array], list[str]
     header = as_text(data[: end.end()])
     names = re.findall(r"(?im)^comment\s+TextureFile\s+(.+)", header)
     header = re.sub(r"(?m)^(comment|obj_info|\s*$).*\n", "", header)
+    if wrong := [line for line in header.splitlines() if not re.fullmatch(_HEADER_LINE, line.strip())]:
+        raise ValueError(f"its header has the line {wrong[0]!r:.80}, which is not PLY")
+    if re.search(r"element\s+face\s+[1-9]", header) and not re.search(r"\svertex_ind(ex|ices)\s", header):
+        raise ValueError("its faces have no property vertex_indices")
     # Hidden from trimesh, which would split the vertices at seams and lose track of their colours.
     header = re.sub(r"(?m)^(property\s.*\s)((?:texture_)?[uvst]|texcoord)[ \t]*$", r"\1_\2", header)
     loaded = load_ply(io.BytesIO(header.encode() + data[end.end() :]), skip_materials=True)
