@@ -1,6 +1,5 @@
 """Writing files so that nothing is lost: not to a slip of the user's, a crash or a full disk."""
 
-import fcntl
 import os
 import secrets
 import shutil
@@ -81,6 +80,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Wait until no other process is changing `path`. The lock lies beside it, where every writer can write."""
+    import fcntl
+
     target = path.resolve()
     lock = target.with_name(f".{target.name[:60]}.lock")
     while True:

@@ -11,6 +11,7 @@ from posert.arrays import Array, Network, sigmoid
 from posert.errors import InputError, ModelError
 from posert.geometry import boxes as box_geometry
 from posert.model.validation import read_graph, shape_of
+from posert.render.patterns import pattern
 from posert.runtime.detect.detector import Candidates
 from posert.runtime.detect.letterbox import letterbox
 from posert.runtime.detect.yolo_outputs import YoloOutputs, corners
@@ -37,6 +38,10 @@ _PASCAL_NAMES = {
 _IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _DEFAULT_PX = 640
 
+Outputs = Mapping[str, Array]
+Decoded = tuple[Array, Array, Array]
+"""The corners, classes and scores of every candidate."""
+
 
 class OutsideDetector:
     """Runs someone else's ONNX detector, and keeps the classes that the model has a label for."""
@@ -62,27 +67,36 @@ class OutsideDetector:
         ):
             raise ModelError(f"{path} must take one float32 (1, 3, height, width) image, as DETR and YOLO exports do.")
         self._size_wh = shape[3] or _DEFAULT_PX, shape[2] or _DEFAULT_PX
-        examples = [np.full((1, 3, *self._size_wh[::-1]), 0.5, np.float32)]
+        examples = [cv2.dnn.blobFromImage(pattern(_DEFAULT_PX, np.random.default_rng(0), 30), 1 / 255, self._size_wh)]
         examples += [np.ones([1, *(side or 64 for side in shape_of(mask)[1:])], np.int64) for mask in inputs[1:]]
         for value, example in zip(inputs, examples, strict=True):
             for dim, side in zip(value.type.tensor_type.shape.dim, example.shape, strict=True):
                 dim.dim_value = side
+        self._path, self._outputs = path, [value.name for value in graph.graph.output]
+        self._notes = {entry.key: entry.value for entry in graph.metadata_props}
         self._network, self._masks = start(graph.SerializeToString(), examples), examples[1:]
-        outputs = self._network(*examples)
-        self._output = "logits" if self._is_detr else graph.graph.output[0].name
-        notes = {entry.key: entry.value for entry in graph.metadata_props}
-        shape = outputs[self._output].shape
-        try:
-            self._names = _stated_names(notes) or (_COCO_91 if self._is_detr and shape[-1] > 90 else _COCO_80)
-            count, ordered = len(self._names), [outputs[value.name] for value in graph.graph.output]
-            self._yolo = None if self._is_detr else YoloOutputs(notes, ordered, count)
-        except (ValueError, SyntaxError, AttributeError, TypeError, RecursionError) as error:
-            raise ModelError(f"{path} has class names or other metadata that cannot be read: {error}") from error
-        except ModelError as error:
-            raise ModelError(f"{path} {error}.") from error
-        if self._is_detr and (len(shape) != 3 or shape[-1] not in (count, count + 1)):
-            raise ModelError(f"{path} has an output of shape {shape}, which is no DETR or YOLO for {count} classes.")
+        self._names, self._yolo = self._layout(self._network(*examples))
         self._objects = np.array([*_matched(self._names, labels, classes or {}, path), -1], np.int32)
+
+    def decode(self, outputs: Outputs) -> Decoded:
+        """Decode one picture's outputs in the network's own units. It works before `start` has returned."""
+        names, yolo = self._layout(outputs)
+        return yolo(outputs[self._outputs[0]]) if yolo else _decode_detr(outputs, len(names))
+
+    def _layout(self, outputs: Outputs) -> tuple[list[str], YoloOutputs | None]:
+        """Return the class names and, unless it is a DETR, how to decode the first output."""
+        shape = outputs["logits" if self._is_detr else self._outputs[0]].shape
+        try:
+            names = _stated_names(self._notes) or (_COCO_91 if self._is_detr and shape[-1] > 90 else _COCO_80)
+            if not self._is_detr:
+                return names, YoloOutputs(self._notes, [outputs[name] for name in self._outputs], len(names))
+        except (ValueError, SyntaxError, AttributeError, TypeError, RecursionError) as error:
+            raise ModelError(f"{self._path} has class names or other metadata that cannot be read: {error}") from error
+        except ModelError as error:
+            raise ModelError(f"{self._path} {error}.") from error
+        if len(shape) != 3 or shape[-1] - len(names) not in (0, 1):
+            raise ModelError(f"{self._path} has an output of shape {shape}, which is no DETR for {len(names)} classes.")
+        return names, None
 
     def __call__(self, frame_bgr: Array) -> Candidates:
         boxes, classes, scores, least = (
@@ -99,14 +113,9 @@ class OutsideDetector:
         if len(self._names) == len(_COCO_91):  # the real-time DETRs, with 80 classes, take plain 0..1
             rgb = (rgb - _IMAGENET_MEAN) / _IMAGENET_STD
         outputs = self._network(np.ascontiguousarray(rgb.transpose(2, 0, 1))[None], *self._masks)
-        logits = outputs["logits"][0]
-        if has_background := logits.shape[1] > len(self._names):
-            odds = np.exp(logits - logits.max(1, keepdims=True))
-            chances = (odds / odds.sum(1, keepdims=True))[:, :-1]
-        else:
-            chances = sigmoid(logits)
-        boxes = corners(outputs["pred_boxes"][0]) * np.tile(frame_bgr.shape[1::-1], 2)
-        return boxes, chances.argmax(1), chances.max(1), 0.7 if has_background else 0.4
+        boxes, classes, scores = _decode_detr(outputs, len(self._names))
+        has_background = outputs["logits"].shape[2] > len(self._names)
+        return boxes * np.tile(frame_bgr.shape[1::-1], 2), classes, scores, 0.7 if has_background else 0.4
 
     def _run_yolo(self, decode: YoloOutputs, frame_bgr: Array) -> tuple[Array, Array, Array, float]:
         if decode.is_normalised:
@@ -116,9 +125,19 @@ class OutsideDetector:
             fitted, scale = letterbox(frame_bgr, self._size_wh, 114)
             to_frame = np.full(4, 1 / scale)
         boxes, classes, scores = decode(
-            self._network(cv2.dnn.blobFromImage(fitted, 1 / 255, swapRB=True))[self._output]
+            self._network(cv2.dnn.blobFromImage(fitted, 1 / 255, swapRB=True))[self._outputs[0]]
         )
         return boxes * to_frame, classes, scores, 0.25
+
+
+def _decode_detr(outputs: Outputs, count: int) -> Decoded:
+    logits = outputs["logits"][0]
+    if logits.shape[1] > count:  # the last is the background
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        chances = (odds / odds.sum(1, keepdims=True))[:, :-1]
+    else:
+        chances = sigmoid(logits)
+    return corners(outputs["pred_boxes"][0]), chances.argmax(1), chances.max(1)
 
 
 def _stated_names(notes: Mapping[str, str]) -> list[str]:

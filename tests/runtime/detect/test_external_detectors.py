@@ -101,6 +101,13 @@ def test_every_task_with_boxes_gives_the_same_box(tmp_path, kind, names):
     assert found.scores == pytest.approx([0.91])
 
 
+@pytest.mark.parametrize("kind", FORMATS)
+def test_raw_outputs_decode_to_every_candidate(tmp_path, kind):
+    decode = outside(detector(tmp_path / "d.onnx", FORMATS[kind]), ["sofa"]).decode
+    boxes, _, _ = decode({name: array[None] for name, array in FORMATS[kind].items()})
+    assert boxes * ([640, 320] * 2 if "detr" in kind else 1) == pytest.approx(CORNERS)
+
+
 def test_a_classifier_is_refused_by_its_task(tmp_path):
     with pytest.raises(ModelError, match="task classify"):
         outside(detector(tmp_path / "d.onnx", {"output0": np.zeros(80)}, task="classify"), ["sofa"])
