@@ -55,6 +55,11 @@ class Extrinsics:
         except (InputError, RecursionError) as error:
             raise InputError(f"{path}: {error}") from error
 
+    def to_yaml(self) -> str:
+        """Return the text of a file that `load` reads."""
+        rows = (", ".join(f"{value:12.9f}" for value in row) for row in self.mount_from_camera)
+        return f"{KEYS[self.mounting]}:  # metres\n" + "".join(f"  - [{row}]\n" for row in rows)
+
     def base_from_camera(self, base_from_flange: Any = None) -> Array:
         """Return the camera's 4 x 4 pose in the base. A wrist camera needs the arm's pose when the frame was taken."""
         if self.mounting == "fixed":

@@ -1,6 +1,5 @@
 import json
 
-import cv2
 import numpy as np
 import pytest
 
@@ -9,13 +8,7 @@ from posert.geometry.symmetry import Symmetry
 from posert.rig.extrinsics import Extrinsics
 from posert.rig.grasps import nearest_grasp
 from posert.rig.workspace import Workspace
-
-
-def transform(rotvec_deg, translation_m=(0, 0, 0)):
-    matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = cv2.Rodrigues(np.radians(rotvec_deg))[0], translation_m
-    return matrix
-
+from tests.rig.scenes import transform
 
 MOUNT = transform([0, 0, 90], [0.1, 0.2, 0.3])
 
