@@ -57,7 +57,8 @@ def test_photographs_in_any_orientation_with_bad_ones_among_them(calibrate, chec
         exif[0x0112] = index % 8 + 1
         Image.fromarray(image).save(f"board/{index}.jpg", quality=95, exif=exif)
     said = calibrate("camera", "--source", "board")
-    assert re.findall(r"(?:Dropped|No board in) (\d+)", said)[-2:] == ["15", "14"]
+    assert "Dropped 14.jpg" in said
+    assert "No board in 15.jpg" in said
     assert_close(Camera.load("camera.yaml"), VGA)
     written = yaml.safe_load(Path("camera.yaml").read_text())
     assert (written["distortion_model"], written["projection_matrix"]["cols"]) == ("plumb_bob", 4)
