@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import struct
 import tracemalloc
 import zipfile
@@ -194,7 +195,7 @@ def test_a_texture_that_cannot_be_used_is_refused(tmp_path):
 
 
 def ply(path, vertex_properties, vertex_rows, face_properties, face_rows, comments=""):
-    header = f"ply\nformat ascii 1.0\ncomment Gehäuse\n{comments}element vertex 16\n"
+    header = f"ply\nformat ascii 1.0\ncomment Gehäuse\nCreated by Blender\n{comments}element vertex 16\n"
     header += "".join(f"property {each}\n" for each in ("float x", "float y", "float z", *vertex_properties))
     header += f"element face {len(face_rows)}\n"
     header += "".join(f"property {each}\n" for each in ("list uchar int vertex_indices", *face_properties))
@@ -277,7 +278,8 @@ def three_mf(path):
 
 
 def test_collada_and_3mf_bring_their_units_placements_and_colours(tmp_path):
-    assert_right(dae(tmp_path / "meshes/a.dae"))
+    assert_right(path := dae(tmp_path / "meshes/a.dae"))
+    assert_right(write(path, re.sub(r"(?<![.\d])(\d+)\.(\d+)(?![.\d])", r"\1,\2", path.read_text())))
     assert_right(three_mf(tmp_path / "a.3mf"))
 
 

@@ -18,6 +18,7 @@ from posert.render.formats.assets import as_text, read_texture
 from posert.render.formats.parts import Part, check_face_count, unless_blank
 
 _STAGING = ("library_animations", "library_cameras", "library_lights", "instance_camera", "instance_light")
+_NUMBERS = ("color", "float", "float_array", "matrix", "rotate", "scale", "translate")
 _LOOKS = ("library_effects", "library_images", "library_materials", "bind_material")
 
 
@@ -27,6 +28,10 @@ def read_dae(path: Path, shape_only: bool) -> list[Part]:
     root = etree.fromstring(text, etree.XMLParser(huge_tree=True, resolve_entities=False, remove_comments=True))
     # Exporters often get these wrong. Without them, any error that is left matters.
     etree.strip_elements(root, *(f"{{*}}{tag}" for tag in _STAGING + _LOOKS * shape_only))
+    for element in root.iter(*(f"{{*}}{tag}" for tag in _NUMBERS)):  # some write their locale's decimal commas
+        element.text = (element.text or "").replace(",", ".")
+    for unit in root.iterfind("{*}asset/{*}unit[@meter]"):
+        unit.set("meter", unit.get("meter").replace(",", "."))
     try:
         document = collada.Collada(io.BytesIO(etree.tostring(root)))
     except collada.common.DaeError as error:

@@ -91,13 +91,14 @@ def _materials(path: Path, libraries: list[str], is_used: bool) -> dict[str, _Ma
 
 
 def _assigned(names: list[str], materials: dict[str, _Material], has_library: bool) -> dict[str, _Material]:
-    """Return the material of each group of faces, and refuse to leave all the colours unused."""
+    """Return the material of each group of faces, unless that would lose a texture or all the colours."""
     folded = {name.casefold(): material for name, material in materials.items()}
     found = {name: material for name in names if (material := materials.get(name) or folded.get(name.casefold()))}
     if len(names) == len(materials) == 1:
         return {names[0]: next(iter(materials.values()))}
     lacking = [name for name in names if name not in found and name not in ("", "None", "(null)", "default")]
-    if (lacking and has_library) or (materials and names and not found):
+    drops_texture = any(each.colour_map and each not in found.values() for each in materials.values())
+    if (lacking and has_library and (drops_texture or not found)) or (materials and names and not found):
         cause = f"its material {lacking[0]} is in no MTL file" if lacking else "no usemtl line picks a material"
         raise InputError(f"{cause}, so its texture or colour is unknown. Export it again, or pass --shape-only")
     return found

@@ -64,7 +64,7 @@ def _columns(data: bytes) -> tuple[dict[str, Array], dict[str, Array], list[str]
         raise ValueError("it has no PLY header")
     header = as_text(data[: end.end()])
     names = re.findall(r"(?im)^comment\s+TextureFile\s+(.+)", header)
-    header = re.sub(r"(?m)^(comment|obj_info|\s*$).*\n", "", header)
+    header = re.sub(r"(?im)^(?![ \t]*(?:ply|format|element|property|end_header)\b).*\n", "", header)
     if wrong := [line for line in header.splitlines() if not re.fullmatch(_HEADER_LINE, line.strip())]:
         raise ValueError(f"its header has the line {wrong[0]!r:.80}, which is not PLY")
     if re.search(r"element\s+face\s+[1-9]", header) and not re.search(r"\svertex_ind(ex|ices)\s", header):
