@@ -148,4 +148,4 @@ def read_vertices_m(path: Path) -> Array:
             )
         if len(vertices_mm) < count or not np.isfinite(vertices_mm).all():
             raise InputError("it is cut short, or has vertices that are not finite.")
-        return np.asarray(vertices_mm, float) / 1000
+        return np.asarray(vertices_mm / 1000.0, float)

@@ -46,8 +46,7 @@ def unit_range(values: Array) -> Array:
 def typed_colours(values: Array) -> Array:
     """Scale colours that may run to 1, 255 or 65535."""
     white = 65535 if values.max() > 255 else 255 if values.max() > 1.001 or values.dtype.kind in "iu" else 1
-    colours: Array = values / white
-    return colours
+    return np.asarray(values / white)
 
 
 def srgb_from_linear(linear: Array) -> Array:
