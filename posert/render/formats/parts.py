@@ -46,13 +46,15 @@ def unit_range(values: Array) -> Array:
 def typed_colours(values: Array) -> Array:
     """Scale colours that may run to 1, 255 or 65535."""
     white = 65535 if values.max() > 255 else 255 if values.max() > 1.001 or values.dtype.kind in "iu" else 1
-    return np.asarray(values / white)
+    colours: Array = values / white
+    return colours
 
 
 def srgb_from_linear(linear: Array) -> Array:
     """Encode light as images do."""
     linear = np.clip(np.nan_to_num(linear), 0, 1)
-    return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    encoded: Array = np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+    return encoded
 
 
 def unless_blank(colours_rgb: Array | None) -> Array | None:
