@@ -11,6 +11,7 @@ from dataclasses import replace
 import pytest
 import trimesh
 from click.testing import CliRunner
+from msgspec import structs
 from PIL import Image
 
 from posert import InputError
@@ -19,18 +20,27 @@ from posert.files import replacing
 from posert.model.file import load_model, save_model
 from posert.model.model import BUILT_IN
 from posert.onboarding.object_files import Sources
-from tests.world import BOX, argv
+from tests.world import BOX, ROOT, argv
 
 
 @pytest.fixture
-def run(tmp_path, monkeypatch):
+def model(tmp_path):
+    """A small model of three objects, saved as a.pose."""
+    small = load_model(ROOT / "tests/data/format1.pose")
+    first = small.objects[0]
+    objects = tuple(replace(first, spec=structs.replace(first.spec, label=label)) for label in "xyz")
+    save_model(replace(small, objects=objects), tmp_path / "a.pose")
+    return load_model(tmp_path / "a.pose")
+
+
+@pytest.fixture
+def run(model, tmp_path, monkeypatch):
     """Run a command in this process, beside a.pose, and put back what it sets up."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
     logger = logging.getLogger("posert")
     monkeypatch.setattr(logger, "handlers", [])
     monkeypatch.setattr(logger, "propagate", True)
-    shutil.copy(BUILT_IN, "a.pose")
 
     def invoke(module, *arguments, status=0):
         before = {path: path.read_bytes() for path in tmp_path.iterdir()}
@@ -43,7 +53,7 @@ def run(tmp_path, monkeypatch):
 
 
 def test_a_model_of_other_objects_is_replaced_only_by_force(run, tmp_path):
-    first, second = load_model(BUILT_IN).labels[:2]
+    first, second = "x", "y"
     for _ in range(2):
         run(codebook, "remove", "a.pose", first, "-o", "b.pose")
     assert "--force" in run(codebook, "remove", "a.pose", second, "-o", "b.pose", status=2)
@@ -54,8 +64,7 @@ def test_a_model_of_other_objects_is_replaced_only_by_force(run, tmp_path):
     assert "overwrite the input" in run(export, "a.pose", "-o", "a.pose", "--force", status=2)
 
 
-def test_another_object_under_the_same_label_is_another_job(run, tmp_path):
-    model = load_model(BUILT_IN)
+def test_another_object_under_the_same_label_is_another_job(run, model, tmp_path):
     larger = replace(model.objects[0], hull_m=model.objects[0].hull_m * 1.5)
     save_model(replace(model, objects=(larger, *model.objects[1:])), tmp_path / "b.pose")
     assert "--force" in run(export, "a.pose", "-o", "b.pose", status=2)
@@ -69,8 +78,8 @@ def test_training_keeps_other_checkpoints_and_pictures(run, trained, tmp_path):
     assert train._is_preview(trained.with_suffix(".preview.png"), trained)
 
 
-def test_edits_at_once_all_take_effect_without_a_cache(tmp_path, monkeypatch):
-    path, labels = shutil.copy(BUILT_IN, tmp_path / "a.pose"), load_model(BUILT_IN).labels
+def test_edits_at_once_all_take_effect_without_a_cache(model, tmp_path, monkeypatch):
+    path, labels = tmp_path / "a.pose", model.labels
     monkeypatch.setenv("POSERT_CACHE", str(path / "no folder"))
     edits = [subprocess.Popen(argv("codebook", "remove", path, label)) for label in labels[:2]]
     assert [edit.wait() for edit in edits] == [0, 0]
@@ -79,7 +88,7 @@ def test_edits_at_once_all_take_effect_without_a_cache(tmp_path, monkeypatch):
 
 
 def test_the_list_is_of_the_built_in_model_by_default(run):
-    assert run(codebook, "list") == run(codebook, "list", "a.pose")
+    assert run(codebook, "list") == run(codebook, "list", BUILT_IN)
 
 
 def test_adding_a_mesh_names_the_mesh_extra(run, monkeypatch):
