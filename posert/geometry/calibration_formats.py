@@ -81,6 +81,9 @@ def _from_numpy(path: Path) -> Any:
 def _from_text(text: str, suffix: str) -> Any:
     import yaml
 
+    text = "\n".join(text.splitlines()).replace("\N{NO-BREAK SPACE}", " ").expandtabs(4)
+    if not text.strip():
+        raise ValueError("it is empty")
     if text.lstrip().startswith("<"):
         root = ElementTree.fromstring(text.strip())
         return _from_visp(root) if root.find("camera/model/px") is not None else _from_xml(root)

@@ -161,7 +161,7 @@ def _solve(seen: Array, noise: Array, base_from_flange: Array, mounting: Mountin
         scaled = seen.copy()
         scaled[:, :3, 3] *= 1 + change[12]
         placed = holder_from_mount(arm) @ mount_from_camera @ motion(change[:6]) @ scaled
-        return motion_of(np.linalg.solve(placed, holder_from_board @ motion(change[6:12])))
+        return motion_of(np.linalg.inv(placed) @ holder_from_board @ motion(change[6:12]))
 
     mount_from_camera, holder_from_board = _closed_form(holder_from_mount(base_from_flange), seen)
     still, is_used = np.zeros(13), np.ones(len(seen), bool)

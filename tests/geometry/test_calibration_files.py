@@ -148,7 +148,10 @@ VISP = """<root><camera><name>a</name><image_width>640</image_width><image_heigh
 <kud>-0.2</kud><kdu>0.22</kdu></model></camera></root>"""
 
 
-@pytest.mark.parametrize(("text", "expected"), [(INI, WHOLE), (VISP, replace(SIZED, distortion=(-0.2, 0, 0, 0, 0)))])
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [(INI, WHOLE), (INI.replace("\n", "\r"), WHOLE), (VISP, replace(SIZED, distortion=(-0.2, 0, 0, 0, 0)))],
+)
 def test_ros_ini_and_visp_xml(tmp_path, text, expected):
     (tmp_path / "c").write_text(text)
     assert Camera.load(tmp_path / "c") == expected

@@ -29,7 +29,9 @@ def test_projection_matches_opencv_and_inverts(camera, x, y, z):
     assert np.allclose(camera.unproject(pixel[0]), [x, y], atol=1e-5)
 
 
-@pytest.mark.parametrize("text", [ROS, "\ufeff" + ROS.replace("\n", "\r\n"), ROS + "---\n"])
+@pytest.mark.parametrize(
+    "text", [ROS, "\ufeff" + ROS.replace("\n", "\r\n"), ROS + "---\n", ROS.replace(": ", ":\xa0").replace(", ", ",\t")]
+)
 def test_ros_yaml(tmp_path, text):
     (tmp_path / "c.yaml").write_bytes(text.encode())
     assert Camera.load(tmp_path / "c.yaml") == WIDE

@@ -1,12 +1,14 @@
 import json
+from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 
-from posert import InputError
+from posert import InputError, Pose
 from posert.geometry.symmetry import Symmetry
 from posert.rig.extrinsics import Extrinsics
-from posert.rig.grasps import nearest_grasp
+from posert.rig.grasps import deviations, nearest_grasp
 from posert.rig.workspace import Workspace
 from tests.rig.scenes import transform
 
@@ -64,3 +66,15 @@ def test_the_nearest_grasp_turns_the_tool_least_however_the_part_was_seen(spec, 
         part = transform([0, 0, 100 + step * step_deg], place) @ np.linalg.inv(centre)
         grasp = nearest_grasp(part, centre @ down, symmetry, transform([180, 0, 0]))
         assert np.allclose(grasp, transform([0, 0, turn_deg], place) @ down, atol=1e-6)
+
+
+def test_deviations_are_those_of_the_middle_and_leave_out_a_free_spin():
+    bounds_m, rng = np.array([[1.4, -0.1, 0], [1.6, 0.1, 0.2]]), np.random.default_rng(0)
+    middle, placed = transform([0, 0, 0], bounds_m.mean(0)), transform([20, 50, 0], [0, 0, 1])
+    moves = zip(rng.normal(0, [0.5, 0.2, 3], (2000, 3)), rng.normal(0, 0.002, (2000, 3)), strict=True)
+    tries = [placed @ middle @ transform(*move) @ np.linalg.inv(middle) for move in moves]
+    errors = [[*each[:3, 3], *cv2.Rodrigues(each[:3, :3] @ placed[:3, :3].T)[0].ravel()] for each in tries]
+    pose = replace(Pose.from_matrix("part", placed), covariance=np.cov(np.transpose(errors)))
+    assert deviations(pose, Symmetry(), bounds_m) == pytest.approx((0.003, 3), rel=0.3)
+    assert deviations(pose, Symmetry.parse("z", bounds_m.mean(0)), bounds_m)[1] == pytest.approx(0.5, rel=0.1)
+    assert deviations(replace(pose, covariance=None), Symmetry(), bounds_m) == (np.inf, np.inf)

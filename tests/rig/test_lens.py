@@ -1,5 +1,10 @@
+import itertools
 import re
+import threading
+import time
+from contextlib import suppress
 from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import cv2
@@ -9,6 +14,7 @@ import yaml
 from PIL import Image
 
 from posert import Camera, InputError
+from posert.rig import views
 from posert.rig.boards import Board, View
 from posert.rig.lens import calibrate_lens, ros_yaml
 from tests.rig.scenes import CHARUCO, CHECKER, VGA, board_poses, photograph
@@ -72,6 +78,28 @@ def test_a_video_of_a_charuco_board_that_leaves_the_image(calibrate):
     writer.release()
     used = re.search(r"Used (\d+) of 28", calibrate("camera", "--source", "board.avi", "--charuco"))
     assert 11 <= int(used[1]) <= 14
+    assert_close(Camera.load("camera.yaml"), VGA)
+
+
+def test_a_live_camera_is_read_until_it_has_shown_enough(calibrate, checkers, monkeypatch):
+    monkeypatch.setattr(views, "_LIVE_VIEWS", 12)
+    monkeypatch.setattr(views, "_LIVE_COVERAGE", 0.3)
+    jpegs = [cv2.imencode(".jpg", image)[1].tobytes() for image in checkers]
+
+    class Stream(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Type: multipart/x-mixed-replace; boundary=cut\r\n\r\n")
+            with suppress(OSError):
+                for jpeg in itertools.cycle(jpegs):
+                    head = b"--cut\r\nContent-Type: image/jpeg\r\nContent-Length: %d\r\n\r\n" % len(jpeg)
+                    self.wfile.write(head + jpeg + b"\r\n")
+                    time.sleep(0.03)
+
+    with HTTPServer(("127.0.0.1", 0), Stream) as server:
+        threading.Thread(target=server.handle_request, daemon=True).start()
+        said = calibrate("camera", "--source", f"http://127.0.0.1:{server.server_port}/live")
+    assert "12 views, covering" in said
+    assert "13 views" not in said
     assert_close(Camera.load("camera.yaml"), VGA)
 
 
