@@ -7,28 +7,34 @@ import logging
 import sys
 import time
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from posert.geometry import rotations
+from posert.arrays import Array
+from posert.data.sample import Sample
 from posert.geometry.camera import Camera
 from posert.runtime.estimator import PoseEstimator
 from posert.runtime.pose import Pose
-from posert.runtime.track.tracker import Track, Tracker
+from posert.runtime.track.tracker import Tracker
 from posert.sources.frames import Frame, Source
-from posert.sources.given_boxes import GivenBoxes
 from posert.viz.draw import draw_poses
+from posert.viz.result import Result
 
 if TYPE_CHECKING:
+    from posert.rig.workspace import Workspace
+    from posert.sources.given_boxes import GivenBoxes
+    from posert.sources.recording import Recorder
     from posert.viz.live_page import LivePage
     from posert.viz.saving import Saver
 
 _REMEMBERED_FRAMES = 10_000
 _STATUS_EVERY_S = 0.25
+_LONGEST_PLAYED_GAP_S = 1.0
 
 _log = logging.getLogger(__name__)
 
@@ -43,7 +49,10 @@ class Loop:
     fov_deg: float | None
     tracks: bool
     as_json: bool
+    base_from_camera: Array | None = None
+    workspace: Workspace | None = None
     given: GivenBoxes | None = None
+    recorder: Recorder | None = None
     saver: Saver | None = None
     page: LivePage | None = None
 
@@ -51,68 +60,82 @@ class Loop:
         """Run until the source ends or the user stops it, and then sum up."""
         tracker, meter = Tracker(self.estimator) if self.tracks else None, _Meter(self.source)
         try:
-            for frame in islice(self.source, most_frames):
-                if self.page and self.source.is_sequence and not self.source.is_live:  # play a file at its own pace
-                    time.sleep(max(meter.began_at + (frame.time_s or 0) - time.monotonic(), 0))
-                began = time.monotonic()
-                poses, tracks, camera = self._estimate(frame, tracker)
+            for frame in islice(self._frames(), most_frames):
+                began, frame, rows = time.monotonic(), self._with_camera(frame), list[Sample]()
+                if self.given:
+                    frame, rows = self.given.complete(frame)
+                if self.recorder:  # first, so that a frame on which the run fails is there to look into
+                    self.recorder.add(frame, rows)
+                result = self._in_workspace(self._estimate(frame, rows, tracker))
                 age_ms = meter.add(began, frame)
-                describe = partial(_record, frame, poses, tracks, age_ms if self.source.is_live else None)
-                draw = partial(
-                    draw_poses, frame.image_bgr, poses, camera, self.estimator.bounds_m, f"{meter.fps:.0f} fps"
-                )
+                result = result._replace(age_ms=age_ms if self.source.is_live else None)
+                meter.print_with_status(json.dumps(result.to_dict()) if self.as_json else result.to_text())
+                camera = (rows[0].camera if rows else None) or frame.camera
+                draw = partial(self._draw, result, camera, f"{meter.fps:.0f} fps")
                 if self.saver:
                     self.saver.add(frame, draw)
                 if self.page:
-                    self.page.show(draw, describe)
-                meter.print_with_status(json.dumps(describe()) if self.as_json else _as_text(frame, poses, tracks))
+                    self.page.show(draw, result.to_dict, frame if self.source.is_live else None)
         except KeyboardInterrupt:
             pass
         finally:
             if meter.frames:
                 _log.info("%s", meter.summary())
 
-    def _estimate(self, frame: Frame, tracker: Tracker | None) -> tuple[list[Pose], list[Track] | None, Camera | None]:
-        image, camera = frame.image_bgr, self.camera or frame.camera
+    def _frames(self) -> Iterator[Frame]:
+        """The frames that the model can use. For the live page, a file is played at its own pace."""
+        needs_depth = self.estimator.model.settings.rgbd and self.source.has_depth and not self.given
+        if needs_depth:
+            _log.info("This model needs depth, so it passes over any frame that has none")
+        shown_at, shown_s = time.monotonic(), None
+        for frame in self.source:
+            if needs_depth and frame.depth_m is None:
+                continue
+            if self.page and not self.source.is_live and frame.time_s is not None:
+                gap_s = 0 if shown_s is None else min(frame.time_s - shown_s, _LONGEST_PLAYED_GAP_S)
+                time.sleep(max(shown_at + gap_s - time.monotonic(), 0))
+                shown_at, shown_s = time.monotonic(), frame.time_s
+            yield frame
+
+    def _with_camera(self, frame: Frame) -> Frame:
+        """Intrinsics that the user gives come before the source's own."""
+        height, width = frame.image_bgr.shape[:2]
         if self.fov_deg is not None:
-            camera = Camera.from_fov(self.fov_deg, image.shape[1], image.shape[0])
-        depth_m = frame.depth_m if camera else None
+            return frame._replace(camera=Camera.from_fov(self.fov_deg, width, height))
+        if self.camera is None:
+            return frame
+        camera = frame.oriented(self.camera)
+        if camera.width is None and self.source.is_sequence:  # so that a later change of size is rescaled or refused
+            self.camera = camera = replace(camera, width=width, height=height)
+        return frame._replace(camera=camera)
+
+    def _estimate(self, frame: Frame, rows: list[Sample], tracker: Tracker | None) -> Result:
+        image, camera, depth_m, tracks = frame.image_bgr, frame.camera, frame.depth_m if frame.camera else None, None
         if self.given:
-            poses, camera = self.given.estimate(self.estimator, frame, camera)
-            return poses, None, camera
-        if tracker is None:
-            return self.estimator.estimate(image, camera=camera, depth_m=depth_m), None, camera
-        time_s = frame.index / self.source.fps if frame.time_s is None else frame.time_s
-        tracks = tracker.update(image, camera, time_s, depth_m=depth_m)
-        return [track.pose for track in tracks if track.state == "tracked"], tracks, camera
+            poses = self.given.estimate(self.estimator, frame, rows)
+        elif tracker is None:
+            poses = self.estimator.estimate(image, camera=camera, depth_m=depth_m)
+        else:
+            time_s = frame.index / self.source.fps if frame.time_s is None else frame.time_s
+            tracks = tracker.update(image, camera, time_s, depth_m=depth_m)
+            poses = [track.pose for track in tracks if track.state == "tracked"]
+        return Result(frame, poses, tracks, self.base_from_camera)
 
+    def _in_workspace(self, result: Result) -> Result:
+        if (workspace := self.workspace) is None:
+            return result
 
-def _record(frame: Frame, poses: list[Pose], tracks: list[Track] | None, age_ms: float | None) -> dict[str, Any]:
-    record: dict[str, Any] = {"frame": frame.index, "source": frame.source, "time_s": frame.time_s}
-    if age_ms is not None:
-        record["age_ms"] = round(age_ms, 2)
-    if tracks is None:
-        return record | {"poses": [pose.to_dict() for pose in poses]}
-    return record | {
-        "poses": [
-            track.pose.to_dict() | {"id": track.id, "raw": track.raw and track.raw.to_dict()}
-            for track in tracks
-            if track.state == "tracked"
-        ],
-        "lost": [{"id": track.id, "label": track.pose.label} for track in tracks if track.state == "lost"],
-    }
+        def is_inside(pose: Pose) -> bool:
+            if (matrix := pose.matrix) is None:
+                return False
+            placed = matrix if self.base_from_camera is None else self.base_from_camera.dot(matrix)
+            return workspace.holds(placed, self.estimator.bounds_m.get(pose.label or "", np.zeros((2, 3))))
 
+        tracks = result.tracks and [track for track in result.tracks if is_inside(track.pose)]
+        return result._replace(poses=list(filter(is_inside, result.poses)), tracks=tracks)
 
-def _as_text(frame: Frame, poses: list[Pose], tracks: list[Track] | None) -> str:
-    place = f"frame {frame.index}" if frame.time_s is not None else frame.source
-    names = [f"#{track.id} " for track in tracks or () if track.state == "tracked"] or [""] * len(poses)
-    lines = []
-    for name, pose in zip(names, poses, strict=True):
-        angles = "azimuth {:5.1f} elevation {:5.1f} theta {:6.1f}".format(*rotations.to_angles(pose.quaternion_xyzw))
-        position = "" if pose.translation_m is None else "  at {:.3f} {:.3f} {:.3f} m".format(*pose.translation_m)
-        lines.append(f"{place}: {name}{pose.label or 'unknown'} {pose.score:.2f}  {angles}{position}")
-    lines += [f"{place}: #{track.id} {track.pose.label} lost" for track in tracks or () if track.state == "lost"]
-    return "\n".join(lines) or f"{place}: nothing found"
+    def _draw(self, result: Result, camera: Camera | None, caption: str) -> Array:
+        return draw_poses(result.frame.image_bgr, result.poses, camera, self.estimator.bounds_m, caption)
 
 
 class _Meter:
@@ -120,9 +143,9 @@ class _Meter:
 
     def __init__(self, source: Source) -> None:
         self._source, self._on_terminal = source, sys.stderr.isatty()
-        self.frames, self.fps, self.began_at = 0, 0.0, time.monotonic()
+        self.frames, self.fps = 0, 0.0
         self._timings_ms = deque[tuple[float, float]](maxlen=_REMEMBERED_FRAMES)
-        self._ends = deque([self.began_at], maxlen=30)
+        self._ends = deque([time.monotonic()], maxlen=30)
         self._status, self._status_at = "", 0.0
 
     def add(self, began: float, frame: Frame) -> float:

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -20,6 +21,12 @@ _EXIF_ORIENTATION = 0x0112
 _SENSOR_BITS = (8, 10, 12, 14, 16)
 
 
+class _Header(NamedTuple):
+    size_wh: tuple[int, int]
+    orientation: int
+    is_tiff: bool
+
+
 def read_image(path: Path) -> Array:
     """Return (h, w, 3) uint8 BGR, turned as its EXIF data says."""
     return read_photograph(path)[0]
@@ -27,8 +34,9 @@ def read_image(path: Path) -> Array:
 
 def read_photograph(path: Path) -> tuple[Array, int]:
     """Return the image of `read_image`, and the EXIF orientation by which it was turned."""
-    stored, orientation = _decode(path, cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
-    return upright(to_8_bits(stored), orientation), orientation
+    stored, header = _decode(path, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH | cv2.IMREAD_IGNORE_ORIENTATION)
+    image = upright(to_8_bits(stored), 1 if header.is_tiff else header.orientation)  # its decoder always turns a TIFF
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image, header.orientation
 
 
 def to_8_bits(image: Array) -> Array:
@@ -81,10 +89,10 @@ def resized_depth(depth: Array, shape_hw: tuple[int, ...], name: str) -> Array:
 
 def image_size(path: Path) -> tuple[int, int]:
     """Return the stored width and height from the header alone, and refuse an image past the pixel limit."""
-    return _header(path)[0]
+    return _header(path).size_wh
 
 
-def _header(path: Path) -> tuple[tuple[int, int], int]:
+def _header(path: Path) -> _Header:
     from PIL import Image
 
     too_large = InputError(f"{path} has over {MAX_PIXELS:,} pixels. Scale it down.")
@@ -92,27 +100,26 @@ def _header(path: Path) -> tuple[tuple[int, int], int]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             with Image.open(path) as header:
-                (width, height), orientation = header.size, 1
-                # A TIFF has none of this, as its decoder turns it. `getexif` would decode a whole PNG.
+                (width, height), orientation, is_tiff = header.size, 1, header.format == "TIFF"
                 with suppress(SyntaxError, ValueError, struct.error):
-                    (exif := Image.Exif()).load(header.info.get("exif", b""))
-                    orientation = exif.get(_EXIF_ORIENTATION, 1)
+                    (exif := Image.Exif()).load(header.info.get("exif", b""))  # `getexif` would decode a whole PNG
+                    orientation = (header.getexif() if is_tiff else exif).get(_EXIF_ORIENTATION, 1)
     except Image.DecompressionBombError as error:
         raise too_large from error
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or 'it is not an image'}.") from error
     if width * height > MAX_PIXELS:
         raise too_large
-    return (width, height), int(orientation) if orientation in range(1, 9) else 1
+    return _Header((width, height), int(orientation) if orientation in range(1, 9) else 1, is_tiff)
 
 
-def _decode(path: Path, flags: int) -> tuple[Array, int]:
-    orientation, encoded = _header(path)[1], path.read_bytes()
+def _decode(path: Path, flags: int) -> tuple[Array, _Header]:
+    header, encoded = _header(path), path.read_bytes()
     is_jpeg = encoded.startswith(b"\xff\xd8")
     image = decode_jpeg(encoded, flags) if is_jpeg else cv2.imdecode(np.frombuffer(encoded, np.uint8), flags)
     if image is None:
         raise InputError(f"Cannot read {path}: the image is damaged or cut short.")
-    return image, orientation
+    return image, header
 
 
 def decode_jpeg(encoded: bytes, flags: int = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION) -> Array | None:

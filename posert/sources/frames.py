@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,3 +74,13 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def fingerprint(paths: Sequence[Path], salt: str = "") -> str:
+    """Identify input files without reading them all: by their names, their sizes and how the outer two begin."""
+    files = [path for path in paths if path.is_file()]
+    digest = hashlib.sha256(repr([salt, *((path.name, path.stat().st_size) for path in files)]).encode())
+    for path in files[:1] + files[1:][-1:]:
+        with suppress(OSError), path.open("rb") as file:
+            digest.update(file.read(1 << 20))
+    return digest.hexdigest()[:16]

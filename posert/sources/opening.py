@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import glob
+import os
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -11,9 +13,9 @@ from posert.errors import InputError, SourceError
 from posert.sources.frames import Frame, Source
 from posert.sources.live import LiveSource
 from posert.sources.live_address import Address, is_live
+from posert.sources.redaction import may_hold_secret, redacted
 from posert.sources.scene import SceneSource, find_scene
 from posert.sources.stills import ImageSource, Still
-from posert.sources.video import VideoSource
 
 __all__ = ["Frame", "open_source"]
 
@@ -42,17 +44,43 @@ def open_source(
         raise InputError(f"The unit of depth is {depth_unit_m} m. It must be above 0, and at most a metre.")
     wanted = depth if isinstance(depth, bool) else Path(depth).expanduser()
     depth_path = wanted if isinstance(wanted, Path) else None
-    is_device = isinstance(source, int) or is_live(str(source))
-    path = Path(str(source)).expanduser()
-    if is_device or (path.exists() and not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES):
+    is_device, path = isinstance(source, int) or is_live(str(source)), Path(os.path.expanduser(str(source)))
+    if is_device or (os.path.exists(path) and not path.is_dir() and path.suffix.lower() not in IMAGE_SUFFIXES):
         if depth_path:
             raise InputError("A folder of depth goes with images, by name. It cannot go with a video or a camera.")
-        if is_device:
-            return LiveSource(Address.parse(str(source), size_wh, fps, mjpeg), timeout_s)
-        return VideoSource(path)
-    if path.is_dir() and _is_scene_like(path) and (scene := find_scene(path)):
+        if not is_device:
+            return _recording(path, bool(depth))
+        if str(source).startswith("realsense://"):
+            return _realsense(str(source), size_wh, fps, bool(depth), timeout_s)
+        address = Address.parse(str(source), size_wh, fps, mjpeg)
+        return LiveSource(address.name, partial(address.open, timeout_s), timeout_s)
+    if os.path.isdir(path) and _is_scene_like(path) and (scene := find_scene(path)):
         return SceneSource(scene, camera_name, wanted, depth_unit_m)
     return ImageSource([Still(*each) for each in enumerate(_images(path))], depth_path, depth_unit_m)
+
+
+def _recording(path: Path, depth: bool) -> Source:
+    if path.suffix.lower() in (".bag", ".db3"):
+        from posert.sources.realsense import RealSenseRecording
+
+        return RealSenseRecording(path, depth)
+    from posert.sources.video import VideoSource
+
+    return VideoSource(path)
+
+
+def _realsense(name: str, size_wh: tuple[int, int] | None, fps: float | None, depth: bool, timeout_s: float) -> Source:
+    from posert.sources.realsense import RealSenseCamera
+
+    serial = name.removeprefix("realsense://").strip("/")
+
+    def connect() -> Source:
+        nonlocal serial
+        camera = RealSenseCamera(serial, size_wh, fps, depth, timeout_s)
+        serial = camera.serial  # another camera sees from another place, so only this one may come back
+        return camera
+
+    return LiveSource(name, connect, timeout_s)
 
 
 def _is_scene_like(folder: Path) -> bool:
@@ -62,9 +90,14 @@ def _is_scene_like(folder: Path) -> bool:
 
 
 def _images(path: Path) -> list[Path]:
-    if path.exists():
+    if os.path.exists(path):
         return list_images(path) if path.is_dir() else [path]
     names = glob.glob(str(path), recursive=True)
     if not (matches := [Path(name) for name in names if Path(name).suffix.lower() in IMAGE_SUFFIXES]):
+        if may_hold_secret(str(path)):
+            raise SourceError(
+                f"The source ({redacted(str(path))}) does not exist as a file, and matches no images. "
+                "If it is a stream, begin it with its scheme, such as rtsp:// or http://."
+            )
         raise SourceError(f"{path} does not exist, and matches no images.")
     return natural_order(matches)

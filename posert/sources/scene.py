@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from posert.data.bop import find_scenes
+from posert.data.bop_json import blaming, numbers, read_numbered
 from posert.data.images import list_images
 from posert.data.table import read_table
 from posert.errors import InputError
@@ -15,6 +16,7 @@ from posert.geometry.camera import Camera
 from posert.sources.stills import ImageSource, Still
 
 CAMERAS, TIMES, SETTINGS, BOXES = "scene_camera.json", "times.csv", "recording.json", "boxes.csv"
+_NOT_OF_THE_LENS = ("depth_scale", "cam_r_w2c", "cam_t_w2c", "elev", "mode", "view_level")
 _PICTURES = re.compile(r"(?:rgb|gray|color)(_.+)?")
 
 
@@ -34,15 +36,10 @@ def _picture_folders(scene: Path) -> dict[str, Path]:
     return {match[1] or "": path for match, path in named if match}
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Return the object in a JSON file."""
-    try:
-        document = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
-    if not isinstance(document, dict):
-        raise InputError(f"{path} must hold a JSON object, not a {type(document).__name__}.")
-    return document
+def read_settings(scene: Path) -> dict[str, Any]:
+    """Return how the run that recorded a scene was set up, or nothing for another program's scene."""
+    with blaming(str(scene / SETTINGS)):
+        return dict(json.loads((scene / SETTINGS).read_bytes())) if (scene / SETTINGS).exists() else {}
 
 
 class SceneSource(ImageSource):
@@ -64,41 +61,33 @@ class SceneSource(ImageSource):
             depth = own_depth
         super().__init__(stills, depth if isinstance(depth, Path) else None, depth_unit_m)
         self.other_paths += (scene, cameras, scene / TIMES)
-        settings = read_json(scene / SETTINGS) if (scene / SETTINGS).exists() else {}
+        settings = read_settings(scene)
         self.is_sequence = bool(settings.get("track", has_times))
         self.boxes = scene / BOXES if settings.get("boxes") else None
-        if span_s := (stills[-1].time_s or 0) - (stills[0].time_s or 0):
+        if (span_s := (stills[-1].time_s or 0) - (stills[0].time_s or 0)) > 0:
             self.fps = (len(stills) - 1) / span_s
 
 
 def _numbered(images: list[Path]) -> list[Still]:
     """Number frames as BOP does, by their names, or else in order."""
-    numbers = [int(path.stem) for path in images if path.stem.isdecimal()]
-    is_named = len(set(numbers)) == len(images)
-    return list(map(Still, numbers if is_named else range(len(images)), images))
+    named = [int(path.stem) for path in images if path.stem.isdecimal()]
+    return list(map(Still, named if len(set(named)) == len(images) else range(len(images)), images))
 
 
 def _with_cameras(stills: list[Still], path: Path) -> list[Still]:
-    entries = {int(key): entry for key, entry in read_json(path).items() if key.strip().isdecimal()}
-    known = []
+    entries, known, lens, camera = read_numbered(path), [], None, None
     for still in stills:
-        where, entry = f"{path}, frame {still.number}", entries.get(still.number)
-        if not isinstance(entry, dict):
+        if still.number not in entries:
             raise InputError(f"{path} has no entry for frame {still.number}, {still.image.name}. Add one.")
-        scale = entry.get("depth_scale", 1.0)
-        if type(scale) not in (int, float) or not 1e-6 < scale < 1e6:
-            raise InputError(f"{where}: depth_scale is {scale!r}. It must be the millimetres in one step of depth.")
-        camera = _camera(entry, where) if entry.keys() - {"depth_scale"} else None
+        with blaming(f"{path}, frame {still.number}"):
+            entry = {key.lower(): value for key, value in entries[still.number].items()}
+            (scale,) = numbers({"depth_scale": 1} | entry, "depth_scale", 1).tolist()
+            if scale <= 0:
+                raise InputError(f"depth_scale is {scale}. It must be the millimetres in one step of depth.")
+            if lens != (lens := {key: value for key, value in entry.items() if key not in _NOT_OF_THE_LENS}):
+                camera = Camera.from_mapping(lens, "the entry") if lens else None
         known.append(still._replace(camera=camera, depth_unit_m=scale / 1000))
     return known
-
-
-def _camera(entry: dict[str, Any], where: str) -> Camera:
-    try:
-        fx, _, cx, _, fy, cy, *_ = entry["cam_K"]
-        return Camera(fx, fy, cx, cy)
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{where}: cam_K must be nine numbers: {error}") from error
 
 
 def _with_times(stills: list[Still], path: Path) -> list[Still]:

@@ -15,10 +15,12 @@ import cv2
 
 from posert.arrays import Array
 from posert.errors import InputError
+from posert.sources.frames import Frame
 
 _PAGE = Path(__file__).parents[1] / "assets" / "live.html"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _WIDEST_PX = 1280
+_STALE_AFTER_S = 1.0
 _MOST_BUSY = 0.15  # of one core
 
 
@@ -26,29 +28,35 @@ class LivePage:
     """Serves the newest frame. All drawing and encoding happens on request, so the loop only swaps a reference."""
 
     def __init__(self, host: str, port: int) -> None:
-        self._newest: tuple[Callable[[], Array], Callable[[], dict[str, Any]]] | None = None
+        self._newest: tuple[Callable[[], Array], Callable[[], dict[str, Any]], Frame | None, float] | None = None
         self._encoding, self._jpeg, self._rest_until = threading.Lock(), b"", 0.0
         page = self
 
         class Handler(BaseHTTPRequestHandler):
             timeout = 10
 
+            def handle(self) -> None:
+                with suppress(OSError):  # a viewer may leave at any moment
+                    super().handle()
+
             def do_GET(self) -> None:
+                try:
+                    name, path = urlsplit("//" + self.headers.get("Host", "")).hostname, urlsplit(self.path).path
+                except ValueError:
+                    self.send_error(HTTPStatus.BAD_REQUEST)
+                    return
                 # Otherwise any web site could point its own name at this address, and watch the camera.
-                is_foreign = (
-                    host in _LOOPBACK and urlsplit("//" + self.headers.get("Host", "")).hostname not in _LOOPBACK
-                )
-                with suppress(OSError):
-                    found = None if is_foreign else page._content(urlsplit(self.path).path)
-                    if found is None:
-                        self.send_error(HTTPStatus.FORBIDDEN if is_foreign else HTTPStatus.NOT_FOUND)
-                        return
-                    self.send_response(HTTPStatus.OK)
-                    self.send_header("Content-Type", found[0])
-                    self.send_header("Cache-Control", "no-store")
-                    self.send_header("Cross-Origin-Resource-Policy", "same-origin")
-                    self.end_headers()
-                    self.wfile.write(found[1])
+                is_foreign = host in _LOOPBACK and name not in _LOOPBACK
+                found = None if is_foreign else page._content(path)
+                if found is None:
+                    self.send_error(HTTPStatus.FORBIDDEN if is_foreign else HTTPStatus.NOT_FOUND)
+                    return
+                self.send_response(HTTPStatus.OK)
+                self.send_header("Content-Type", found[0])
+                self.send_header("Cache-Control", "no-store")
+                self.send_header("Cross-Origin-Resource-Policy", "same-origin")
+                self.end_headers()
+                self.wfile.write(found[1])
 
             def log_message(self, *_: Any) -> None:
                 """Requests are not worth a line each."""
@@ -60,22 +68,28 @@ class LivePage:
         self.url = f"http://{host}:{self._server.server_port}/"
         threading.Thread(target=self._server.serve_forever, args=(0.1,), name="posert-page", daemon=True).start()
 
-    def show(self, draw: Callable[[], Array], describe: Callable[[], dict[str, Any]]) -> None:
-        """Offer a frame, as functions that are called only if someone looks."""
-        self._newest = draw, describe
+    def show(
+        self, draw: Callable[[], Array], describe: Callable[[], dict[str, Any]], live: Frame | None = None
+    ) -> None:
+        """Offer a frame, as functions that are called only if someone looks. A `live` frame's poses go stale."""
+        self._newest = draw, describe, live, time.monotonic()
 
     def _content(self, path: str) -> tuple[str, bytes] | None:
         if path == "/":
             return "text/html; charset=utf-8", _PAGE.read_bytes()
         if self._newest is None or path not in ("/poses.json", "/frame.jpg"):
             return None
-        draw, describe = self._newest
+        draw, describe, live, offered_at = self._newest
+        stale = live if time.monotonic() - offered_at > _STALE_AFTER_S else None
         if path == "/poses.json":
-            return "application/json", json.dumps(describe()).encode()
+            record = describe()
+            if live:
+                record |= {"age_ms": round((time.monotonic() - live.arrived_at) * 1000, 2), "stalled": bool(stale)}
+            return "application/json", json.dumps(record | {"poses": []} if stale else record).encode()
         with self._encoding:
             began = time.monotonic()
             if began >= self._rest_until:  # however many watch, and however large the frame
-                image = draw()
+                image = stale.image_bgr // 3 if stale else draw()
                 step = -(-image.shape[1] // _WIDEST_PX)
                 self._jpeg = cv2.imencode(".jpg", cv2.resize(image, None, fx=1 / step, fy=1 / step))[1].tobytes()
                 self._rest_until = began + (time.monotonic() - began) / _MOST_BUSY

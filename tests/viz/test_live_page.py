@@ -1,12 +1,19 @@
 import http.client
+import json
 import os
 import shutil
 import subprocess
+import time
 from contextlib import closing
 from urllib.parse import urlsplit
+from urllib.request import urlopen
 
+import cv2
+import numpy as np
 import pytest
 
+from posert import Frame
+from posert.viz import live_page
 from posert.viz.live_page import LivePage
 from tests.world import background
 
@@ -39,7 +46,21 @@ def test_a_browser_shows_the_frame_and_labels_stay_text(page, tmp_path):
 
 
 def test_it_answers_only_to_its_own_name(page):
-    for host, status in (("localhost:1", 200), ("elsewhere.example", 403)):
+    for host, status in (("localhost:1", 200), ("elsewhere.example", 403), ("[::1", 400), ("[x]", 400)):
         with closing(http.client.HTTPConnection(urlsplit(page.url).netloc)) as connection:
             connection.request("GET", "/frame.jpg", headers={"Host": host})
             assert connection.getresponse().status == status
+
+
+@pytest.mark.parametrize("has_stalled", [False, True])
+def test_poses_leave_the_page_when_a_live_source_stalls(page, monkeypatch, has_stalled):
+    monkeypatch.setattr(live_page, "_STALE_AFTER_S", 0 if has_stalled else 600)
+    frame = Frame(7, "camera 0", np.zeros((48, 64, 3), np.uint8), 0.0, time.monotonic() - 5)
+    page.show(lambda: frame.image_bgr + 255, lambda: {"age_ms": 3, "poses": [POSE]}, frame)
+    record = json.load(urlopen(page.url + "poses.json"))
+    assert (record["stalled"], record["poses"], record["age_ms"] > 5000) == (
+        has_stalled,
+        [] if has_stalled else [POSE],
+        True,
+    )
+    assert cv2.imdecode(np.frombuffer(urlopen(page.url + "frame.jpg").read(), np.uint8), 0).any() != has_stalled
