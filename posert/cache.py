@@ -14,6 +14,7 @@ from posert.errors import InputError
 from posert.files import replacing
 
 _DIGEST_BYTES = 32
+_REVISION = 2  # raise it when the same graph would give another derived graph or engine
 
 _log = logging.getLogger(__name__)
 
@@ -27,7 +28,9 @@ class CacheEntry:
     """What is cached for some data in some context, such as a graph at one precision on one GPU."""
 
     def __init__(self, data: bytes, *context: object) -> None:
-        self._stem = cache_folder() / hashlib.sha256(repr((__version__, context)).encode() + data).hexdigest()[:32]
+        digest = hashlib.sha256(repr((__version__, _REVISION, context)).encode())
+        digest.update(data)
+        self._stem = cache_folder() / digest.hexdigest()[:32]
         with suppress(OSError):
             self._stem.parent.mkdir(parents=True, exist_ok=True)
 

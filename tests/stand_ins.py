@@ -7,14 +7,19 @@ signatures of real bindings, and against the documented order of calls.
 import ctypes
 import re
 import threading
+from enum import Enum
+from hashlib import sha256
 from types import ModuleType
 
 import numpy as np
 from cuda.bindings import driver as real_driver
 
 from posert.backends.cpu import CpuRunner
+from tests.backends.tensorrt_rules import broken_rules
 
 _TYPES = {"bytes": ("Buffer", "buffer"), "tuple": ("tuple", "Dims"), "int": ("int", "SupportsInt"), "str": ("str",)}
+_DTYPES = {"tensor(uint8)": np.uint8, "tensor(float)": np.float32, "tensor(int32)": np.int32}
+Severity = Enum("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
 
 
 class _Thread(threading.local):
@@ -24,7 +29,7 @@ class _Thread(threading.local):
 
 class Driver:
     def __init__(self):
-        self.memory, self.launches, self.allocations = {}, 0, 0
+        self.memory, self.launches, self.allocations, self.uncaptured = {}, 0, 0, 0
         self.retained, self.thread = 0, _Thread()
 
     def __getattr__(self, name):
@@ -41,6 +46,7 @@ class Driver:
         return call
 
     def submit(self, work):
+        self.uncaptured += self.thread.captured is None
         (self.thread.queue if self.thread.captured is None else self.thread.captured).append(work)
 
     def _DeviceGetName(self, *_):
@@ -95,8 +101,11 @@ class Driver:
 
 
 def tensorrt(signatures, driver, faults):
-    """`signatures` maps `Class.member` to the real docstring. `faults` may hold `build`, `answers` and `load`."""
-    builds = []
+    """`signatures` maps `Class.member` to the real docstring.
+
+    `faults` may hold `build` (of INT8), `load`, and functions that change the dictionary of an engine's outputs.
+    """
+    builds, timed = [], []
 
     def held_to(real_name):
         def checked(name, method):
@@ -118,17 +127,21 @@ def tensorrt(signatures, driver, faults):
             for name, member in list(vars(kind).items()):
                 if name == "__init__" or not name.startswith("_"):
                     assert f"{real_name}.{name}" in signatures, f"{real_name} has no {name}"
-                    if callable(member) and real_name != "IProgressMonitor":
+                    if callable(member) and real_name not in ("IProgressMonitor", "ILogger"):
                         setattr(kind, name, checked(name, member))
             return kind
 
         return decorate
 
-    @held_to("Logger")
-    class Logger:
-        ERROR = object()
+    @held_to("ILogger")
+    class ILogger:
+        def __init__(self): ...
+        def log(self): ...
 
-        def __init__(self, severity): ...
+    @held_to("ITimingCache")
+    class TimingCache:
+        def serialize(self):
+            return memoryview(self._graphs)
 
     @held_to("IProgressMonitor")
     class IProgressMonitor:
@@ -163,9 +176,12 @@ def tensorrt(signatures, driver, faults):
         def parse(self, graph):
             self._network._graph, self._network._session = graph, CpuRunner(graph)._session
             self._network.num_inputs = len(self._network._session.get_inputs())
-            return True
+            self._errors = broken_rules(graph)
+            self.num_errors = len(self._errors)
+            return not self._errors
 
-        def get_error(self, index): ...
+        def get_error(self, index):
+            return self._errors[index]
 
     @held_to("IOptimizationProfile")
     class Profile:
@@ -179,9 +195,20 @@ def tensorrt(signatures, driver, faults):
         def add_optimization_profile(self, profile):
             self._batches += bytes([profile._batch])
 
+        def create_timing_cache(self, stored):
+            timings = TimingCache()
+            timings._graphs = stored
+            return timings
+
+        def set_timing_cache(self, timings, ignore_mismatch):
+            assert not ignore_mismatch
+            self._timings = timings
+            return True
+
     @held_to("Builder")
     class Builder:
-        def __init__(self, logger): ...
+        def __init__(self, logger):
+            self._log = logger.log
 
         def create_network(self, flags):
             assert flags == 1 << 5
@@ -198,8 +225,15 @@ def tensorrt(signatures, driver, faults):
             config.progress_monitor.phase_start("Building", None, 1)
             assert config.progress_monitor.step_complete("Building", 0)
             config.progress_monitor.phase_finish("Building")
-            is_int8 = b"QuantizeLinear" in network._graph
-            return None if "build" in faults and is_int8 else config._batches.ljust(16, b"\0") + network._graph
+            self._log(Severity.VERBOSE, "Trying a tactic")
+            if "build" in faults and b"QuantizeLinear" in network._graph:
+                self._log(Severity.ERROR, "Could not find any implementation for node")
+                return None
+            if (digest := sha256(network._graph).digest()) not in config._timings._graphs:
+                config._timings._graphs += digest
+                timed.append(digest)
+            self._log(Severity.INFO, "Engine generation completed")
+            return config._batches.ljust(16, b"\0") + network._graph
 
     @held_to("IExecutionContext")
     class Context:
@@ -223,10 +257,12 @@ def tensorrt(signatures, driver, faults):
             return set(self._addresses) == {*self._runner.inputs, *self._runner.outputs}
 
         def _run(self):
-            types = {"images": np.uint8, "descriptors": np.float32}
-            inputs = [np.ndarray(s, types.get(n, np.int32), self._addresses[n]) for n, s in self._shapes.items()]
-            for name, result in self._runner(*inputs).items():
-                np.ndarray(result.shape, result.dtype, self._addresses[name])[:] = result * ("answers" not in faults)
+            types = {value.name: _DTYPES[value.type] for value in self._runner._session.get_inputs()}
+            outputs = self._runner(*(np.ndarray(s, types[n], self._addresses[n]) for n, s in self._shapes.items()))
+            for change in filter(callable, faults):
+                outputs = change(outputs)
+            for name, result in outputs.items():
+                np.ndarray(result.shape, result.dtype, self._addresses[name])[:] = result
 
     @held_to("ICudaEngine")
     class Engine:
@@ -247,7 +283,7 @@ def tensorrt(signatures, driver, faults):
             engine._batches, engine._runner = plan[:16], CpuRunner(plan[16:], 1, literal=True)
             return engine
 
-    public = Logger, IProgressMonitor, NetworkDefinitionCreationFlag, OnnxParser, Builder, Runtime
+    public = ILogger, IProgressMonitor, NetworkDefinitionCreationFlag, OnnxParser, Builder, Runtime
     module = ModuleType("tensorrt")
-    vars(module).update({kind.__name__: kind for kind in public}, __version__="10.3.0", builds=builds)
+    vars(module).update({kind.__name__: kind for kind in public}, __version__="10.3.0", builds=builds, timed=timed)
     return module

@@ -2,16 +2,14 @@
 
 import logging
 from collections.abc import Collection
+from functools import cache
 from typing import NamedTuple
 
-from posert.backends.cpu import CpuRunner
+from posert.backends import table
 from posert.backends.runner import NetworkSpec, Runner
-from posert.cache import CacheEntry
 from posert.errors import BackendError
 
-BACKENDS = ("auto", "tensorrt", "cuda", "cpu")
-PRECISIONS = ("auto", "fp32", "fp16", "int8")
-_FASTEST_FIRST = {"tensorrt": ("int8", "fp16", "fp32"), "cuda": ("fp16", "fp32"), "cpu": ("int8", "fp32")}
+BACKENDS, PRECISIONS = table.BACKEND_NAMES, table.PRECISIONS
 
 _log = logging.getLogger(__name__)
 
@@ -26,31 +24,29 @@ class Chosen(NamedTuple):
 
 def describe(backend: str) -> str:
     """Return a backend's library and device, or raise to say why it cannot run here."""
-    if backend == "cpu":
-        from onnxruntime import __version__
-
-        return f"ONNX Runtime {__version__}"
-    from posert.backends.cuda import onnx_runtime, tensorrt
-    from posert.backends.cuda.device import Device
-
-    library, device = (tensorrt if backend == "tensorrt" else onnx_runtime).version(), Device()
-    device.close()
-    return f"{library} on {device.name}"
+    return table.BACKENDS[backend].load().describe()
 
 
 def usable(passed: Collection[str], backend: str, precision: str) -> list[tuple[str, str]]:
     """List the backends and precisions to try, fastest first. What was asked for by name is never swapped."""
     options = []
-    for name in _FASTEST_FIRST if backend == "auto" else [backend]:
+    for name in table.BACKENDS if backend == "auto" else [backend]:
         try:
             describe(name)
         except BackendError as error:
             if backend != "auto":
                 raise BackendError(f"The {name} backend cannot run here. {error}") from error
+            if not isinstance(error, table.AbsentError):
+                _warn_once(f"The {name} backend cannot run here, so a slower one is used. {error}")
             continue
-        kinds = [kind for kind in _FASTEST_FIRST[name] if kind in passed] if precision == "auto" else [precision]
-        options += [(name, kind) for kind in kinds]
+        kinds = [kind for kind in table.BACKENDS[name].precisions if kind in passed]
+        options += [(name, kind) for kind in (kinds if precision == "auto" else [precision])]
     return options
+
+
+@cache
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)
 
 
 def choose(spec: NetworkSpec, backend: str, precision: str) -> Chosen:
@@ -60,21 +56,8 @@ def choose(spec: NetworkSpec, backend: str, precision: str) -> Chosen:
         if failure:
             _log.warning("%s. Falling back to %s %s.", failure.rstrip("."), name, kind)
         try:
-            if name == "cpu":
-                return Chosen(CpuRunner(_for_cpu(spec.graphs[kind], kind), spec.threads), name, kind)
-            from posert.backends.cuda.start import start_on_gpu
-
-            runner = start_on_gpu(spec, name, kind, describe(name), retry="auto" not in (backend, precision))
+            runner = table.BACKENDS[name].load().start(spec, kind, retry="auto" not in (backend, precision))
             return Chosen(runner, name, kind)
         except BackendError as error:
             failure = f"The {spec.name} network failed on {name} {kind}: {error}"
     raise BackendError(failure)
-
-
-def _for_cpu(graph: bytes, precision: str) -> bytes:
-    def derive() -> bytes:
-        from posert.graphs.variants import variant
-
-        return variant(graph, "cpu", precision)
-
-    return graph if precision == "fp32" else CacheEntry(graph, "cpu", precision).remembered("onnx", derive)

@@ -1,16 +1,35 @@
 """ONNX Runtime on the CPU."""
 
-import os
 from typing import Any
 
-import onnxruntime
-
 from posert.arrays import Array
-from posert.backends.runner import in_chunks
+from posert.backends import forks
+from posert.backends.machine import allowed_cores
+from posert.backends.onnx_library import onnxruntime
+from posert.backends.runner import NetworkSpec, Runner, in_chunks
+from posert.cache import CacheEntry
 from posert.errors import BackendError
 
 _CHUNK = 32
 _MOST_THREADS = 8  # small networks gain nothing from more, and the robot has other work
+
+
+def describe() -> str:
+    """Return the library and its version."""
+    return f"ONNX Runtime {onnxruntime.__version__}"
+
+
+def start(spec: NetworkSpec, precision: str, *, retry: bool) -> Runner:
+    """Start a network. A derived graph is cached, since importing onnx to make it takes most of a second."""
+    stored = spec.graphs[precision]
+
+    def derive() -> bytes:
+        from posert.graphs.variants import for_cpu
+
+        return for_cpu(stored, precision)
+
+    graph = stored if precision == "fp32" else CacheEntry(stored, "cpu", precision).remembered("onnx", derive)
+    return CpuRunner(graph, spec.threads)
 
 
 def session_options() -> Any:
@@ -22,27 +41,39 @@ def session_options() -> Any:
 
 
 def usable_cores() -> int:
-    """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process can keep busy."""
+    return allowed_cores()
 
 
 class CpuRunner:
     """Runs a graph. `literal` computes Q/DQ nodes in floating point, as written, instead of fusing them."""
 
     def __init__(self, graph: bytes, threads: int | None = None, *, literal: bool = False) -> None:
-        options = session_options()
-        options.intra_op_num_threads = threads or min(usable_cores(), _MOST_THREADS)
-        options.add_session_config_entry("session.disable_quant_qdq", str(int(literal)))
-        try:
-            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors share no base class
-            raise BackendError(f"ONNX Runtime cannot load the graph: {error}") from error
+        self._graph, self._threads, self._literal = graph, threads, literal
+        self._session: Any = self._new_session()
         self.inputs = [value.name for value in self._session.get_inputs()]
         self.outputs = [value.name for value in self._session.get_outputs()]
+        forks.watch(self)
+
+    def _new_session(self) -> Any:
+        options = session_options()
+        options.intra_op_num_threads = self._threads or min(usable_cores(), _MOST_THREADS)
+        options.add_session_config_entry("session.disable_quant_qdq", str(int(self._literal)))
+        try:
+            return onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no base class
+            raise BackendError(f"ONNX Runtime cannot load the graph: {error}") from error
+
+    def after_fork(self) -> None:
+        """The session's threads stayed in the parent, so the child's first call makes its own."""
+        forks.abandon(self._session)
+        self._session = None
 
     def __call__(self, *inputs: Array) -> dict[str, Array]:
         if len(inputs[0]) > _CHUNK:
             return in_chunks(self, inputs, _CHUNK)
+        if self._session is None:
+            self._session = self._new_session()
         try:
             results = self._session.run(self.outputs, dict(zip(self.inputs, inputs, strict=True)))
         except Exception as error:
@@ -50,4 +81,4 @@ class CpuRunner:
         return dict(zip(self.outputs, results, strict=True))
 
     def close(self) -> None:
-        self._session = None
+        self._session, self._graph = None, b""

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from posert.arrays import Array
+from posert.backends.self_check import Comparison, compare_values
 
 
 class NetworkSpec(NamedTuple):
@@ -15,8 +16,10 @@ class NetworkSpec(NamedTuple):
     graphs: Mapping[str, bytes]
     """For each allowed precision, the stored graph that it derives from."""
     examples: Callable[[], list[Array]]
+    """Makes the inputs on which a GPU is checked against the CPU. The CPU backend never calls it."""
     batches: Sequence[int]
     threads: int | None
+    compare: Comparison = compare_values
 
 
 class Runner(Protocol):

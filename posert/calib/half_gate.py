@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from posert.backends.cpu import CpuRunner
-from posert.calib.comparators import Comparator
+from posert.calib.comparators import Comparator, too_little_evidence
 from posert.calib.reports import make_report
 from posert.graphs.editor import Editor
 from posert.graphs.half import to_half
@@ -29,4 +29,6 @@ def gate_half(name: str, graph: bytes, ranges: Mapping[str, float], comparator: 
         return PrecisionReport(
             name, "fp16", False, len(graph) // 2, note=f"{tensor} reaches {largest:.3g}, which overflows FP16"
         )
+    if reason := too_little_evidence(comparator):
+        return PrecisionReport(name, "fp16", False, len(graph) // 2, note=reason)
     return make_report(name, "fp16", half, comparator(CpuRunner(half)))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from posert.arrays import Array
 from posert.graphs.editor import IR_VERSION, OPSET, Editor
+from posert.graphs.repairs import within_tensorrt_rules
 
 
 class _FromBytes(nn.Module):
@@ -41,7 +42,7 @@ def trace(network: nn.Module, examples: Sequence[Array], bits: int = 11) -> byte
     batch = torch.export.Dim("batch")
     names = ["images", "category"][: len(inputs)]
     graph = to_onnx(wrapped, inputs, input_names=names, output_names=outputs, dynamic_shapes=[{0: batch}] * len(inputs))
-    return _with_short_weights(graph.SerializeToString(), bits)
+    return _with_short_weights(within_tensorrt_rules(graph.SerializeToString()), bits)
 
 
 def to_onnx(program: Any, inputs: tuple[Tensor, ...], **options: Any) -> onnx.ModelProto:

@@ -31,6 +31,8 @@ def unsigned_for_cpu(data: bytes) -> bytes:
         kind, first, output = node.op_type, node.input[0] if node.input else "", node.output[0]
         if kind == "Cast" and first == editor.graph.input[0].name:
             pixel_scales[output] = 1.0
+        elif kind == "Shape" and editor.kind(first) == "Cast":  # or the pixels would be cast for this alone
+            node.input[0] = editor.source(first)
         elif first in pixel_scales and kind == "Transpose":
             pixel_scales[output] = pixel_scales[first]
             nodes.append(helper.make_node(kind, [editor.graph.input[0].name], ["pixels"], perm=node.attribute[0].ints))

@@ -5,18 +5,19 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from posert import BackendError, PoseEstimator
+from posert import PoseEstimator
 from posert.backends.choice import describe
+from posert.backends.table import BACKENDS, AbsentError
 from posert.geometry.rotations import angle_deg
 from posert.runtime.pipeline import open_network
 from tests.world import CAMERA, ROOT, random_shots
 
 
-@pytest.fixture(params=["tensorrt", "cuda"])
+@pytest.fixture(params=[name for name in BACKENDS if name != "cpu"])
 def backend(request):
     try:
         describe(request.param)
-    except BackendError as error:
+    except AbsentError as error:
         pytest.skip(str(error))
     return request.param
 
@@ -54,9 +55,6 @@ def test_it_shares_a_process_with_torch_and_frees_its_memory(backend, shot):
     assert np.ptp(free[1:]) < 20e6
 
 
-@pytest.mark.parametrize("name", ["tensorrt", "cuda"])
-def test_a_backend_asked_for_by_name_runs_or_is_an_error(name):
-    try:
-        assert PoseEstimator(backend=name).backend == name
-    except BackendError as error:
-        assert name in str(error)
+def test_a_backend_asked_for_by_name_runs(backend):
+    with PoseEstimator(backend=backend) as gpu:
+        assert gpu.backend == backend

@@ -1,88 +1,34 @@
-"""As near to TensorRT as a machine without a GPU gets."""
+"""The TensorRT backend, on stand-ins that are held to the signatures of NVIDIA's bindings."""
 
-import json
-import os
-import shutil
-import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from posert import BackendError, PoseEstimator
-from posert.backends.cuda import tensorrt
-from posert.codebooks.graph_search import search_graph
+from posert.backends.choice import choose
+from posert.backends.runner import NetworkSpec
+from posert.backends.self_check import probe_inputs
 from posert.geometry.rotations import angle_deg
-from posert.graphs.variants import variant
-from posert.model.file import load_model
-from posert.model.model import BUILT_IN
-from tests.world import CAMERA, ROOT
-
-rtx = pytest.importorskip("tensorrt_rtx", reason="`make test` installs TensorRT-RTX on x86-64 Linux")
-from tests import stand_ins  # noqa: E402
-
-DUMP = """
-import json, os, sys
-sys.setdlopenflags(os.RTLD_LAZY)
-trt = __import__(sys.argv[1])
-kinds = {name: kind for name, kind in vars(trt).items() if isinstance(kind, type)}
-parts = {f"{name}.{part}": getattr(kind, part, None) for name, kind in kinds.items() for part in dir(kind)}
-print(json.dumps({name: str(part.__doc__) for name, part in parts.items()}))
-"""
-
-
-@cache
-def signatures(version):
-    """Read them from NVIDIA's bindings. Those import without TensorRT itself if empty libraries take its place."""
-    folder = Path(sys.prefix) / f"tensorrt-{version}"
-    if version != "rtx":
-        if not (folder.exists() and shutil.which("cc")):
-            pytest.skip(f"needs a C compiler, and the TensorRT {version} bindings that `make test` installs")
-        stub = "int getNvOnnxParserVersion() {} int getPluginRegistry() {} int getBuilderPluginRegistry() {}"
-        stub += " int initLibNvInferPlugins() {}"
-        for name in ("nvinfer", "nvonnxparser", "nvinfer_plugin"):
-            library = folder / f"lib{name}.so.{version}"
-            subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=stub.encode(), check=True)
-    where = (
-        {} if version == "rtx" else {"PYTHONPATH": str(folder / "tensorrt_bindings"), "LD_LIBRARY_PATH": str(folder)}
-    )
-    program = [sys.executable, "-c", DUMP, "tensorrt_rtx" if version == "rtx" else "tensorrt"]
-    return json.loads(subprocess.run(program, env=os.environ | where, stdout=subprocess.PIPE, check=True).stdout)
+from tests.world import CAMERA
 
 
 @pytest.fixture
-def gpu(request, monkeypatch, tmp_path):
-    driver, faults = stand_ins.Driver(), set()
-    trt = stand_ins.tensorrt(signatures(getattr(request, "param", "rtx")), driver, faults)
-    monkeypatch.setitem(sys.modules, "tensorrt", trt)
-    monkeypatch.setattr("cuda.bindings.driver", driver)
-    monkeypatch.setenv("POSERT_CACHE", str(tmp_path / "cache"))
-    return SimpleNamespace(driver=driver, builds=trt.builds, faults=faults, cache=tmp_path / "cache")
+def start(estimator):
+    """Starts the pose network alone, and returns where it ran."""
+    model = estimator.model
+    graphs = {"fp32": model.graphs["pose", "fp32"], "fp16": model.graphs["pose", "fp32"]}
+    graphs["int8"] = model.graphs["pose", "int8"]
+    spec = NetworkSpec("pose", graphs, lambda: probe_inputs(model, "pose"), (1, 4), 1)
 
+    def started(backend="auto", precision="auto"):
+        chosen = choose(spec, backend, precision)
+        chosen.runner.close()
+        return chosen[1:]
 
-def build_offline(graph):
-    def for_ampere(config):
-        config.num_compute_capabilities = 1
-        config.set_compute_capability(rtx.ComputeCapability.SM86, 0)
-
-    return tensorrt.build_plan(rtx, graph, (1, 8), for_ampere)
-
-
-@pytest.mark.parametrize("path", [BUILT_IN, *sorted(ROOT.glob("models/*.pose"))], ids=lambda path: path.stem)
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "int8"])
-def test_nvidias_parser_and_builder_accept_every_graph(path, precision):
-    model = load_model(path)
-    for network in model.networks:
-        stored = model.graphs[network, "int8" if precision == "int8" else "fp32"]
-        assert build_offline(variant(stored, "tensorrt", precision))
-
-
-def test_they_accept_the_search_graph(estimator):
-    assert build_offline(search_graph([obj.codebook for obj in estimator.model.objects]))
+    return started
 
 
 @pytest.mark.parametrize("gpu", ["10", "11", "rtx"], indirect=True)
@@ -90,10 +36,10 @@ def test_the_whole_loop_replays_graphs_allocates_once_and_frees_all(gpu, estimat
     expected = estimator.estimate(shot.image, camera=CAMERA)[0]
     with PoseEstimator(search="graph") as ours, ThreadPoolExecutor(1) as another_thread:
         assert (ours.backend, ours.precision) == ("tensorrt", "int8")
-        allocations, launches = gpu.driver.allocations, gpu.driver.launches
+        allocations, uncaptured = gpu.driver.allocations, gpu.driver.uncaptured
         poses = another_thread.submit(ours.estimate, shot.image, None, None, CAMERA).result()
         poses += ours.estimate(shot.image, [shot.box] * 35, camera=CAMERA)
-        assert (gpu.driver.allocations, gpu.driver.launches) == (allocations, launches + 11)
+        assert (gpu.driver.allocations, gpu.driver.uncaptured) == (allocations, uncaptured)
     assert len(poses) == 36
     assert angle_deg(np.array([pose.quaternion_xyzw for pose in poses]), expected.quaternion_xyzw).max() < 3
     assert (gpu.driver.memory, gpu.driver.retained) == ({}, 0)
@@ -102,36 +48,100 @@ def test_the_whole_loop_replays_graphs_allocates_once_and_frees_all(gpu, estimat
 def test_two_starts_at_once_build_each_engine_once(gpu):
     with ThreadPoolExecutor(2) as pool:
         assert [each.backend for each in pool.map(PoseEstimator, [None, None])] == ["tensorrt"] * 2
-    assert len(gpu.builds) == 2
+    assert len(gpu.builds) == len(set(gpu.builds)) > 0
 
 
-def test_corrupt_and_stale_engines_are_rebuilt(gpu):
-    PoseEstimator().close()
-    for path in gpu.cache.glob("*.engine"):
-        path.write_bytes(path.read_bytes()[:-1])
-    PoseEstimator().close()
+def test_corrupt_and_stale_engines_are_rebuilt_from_the_timing_cache(gpu, start):
+    start()
+    (engine,) = gpu.cache.glob("*.engine")
+    engine.write_bytes(engine.read_bytes()[:-1])
+    start()
     gpu.faults.add("load")
-    assert (PoseEstimator().backend, len(gpu.builds)) == ("tensorrt", 5)
+    assert [start(), start()] == [("tensorrt", "int8")] * 2
+    assert (len(gpu.builds), len(gpu.trt.timed)) == (3, 1)
 
 
-def test_an_unusable_cache_does_not_stop_a_run(gpu):
+def test_an_unusable_cache_does_not_stop_a_run(gpu, start):
     gpu.cache.write_text("a file is in the way")
-    assert PoseEstimator().backend == "tensorrt"
+    assert start() == ("tensorrt", "int8")
 
 
-def test_a_failed_build_yields_to_the_next_precision_loudly_and_is_remembered(gpu, caplog):
+def test_a_build_that_fails_once_is_tried_at_the_next_start(gpu, start, caplog):
     gpu.faults.add("build")
-    assert [PoseEstimator().precision for _ in range(2)] == ["fp16"] * 2
-    assert len(gpu.builds) == 4
+    assert start() == ("tensorrt", "fp16")
+    assert "Could not find any implementation for node. Falling back to tensorrt fp16" in caplog.text
+    gpu.faults.clear()
+    assert start() == ("tensorrt", "int8")
+
+
+def test_a_build_that_keeps_failing_waits_a_day_unless_it_is_named(gpu, start, caplog, monkeypatch):
+    gpu.faults.add("build")
+    assert [start() for _ in range(4)] == [("tensorrt", "fp16")] * 4
+    assert len(gpu.builds) == 1 + 2
     assert caplog.text.count("Falling back to tensorrt fp16") == 4
     with pytest.raises(BackendError, match="failed to build"):
-        PoseEstimator(backend="tensorrt", precision="int8")
+        start("tensorrt", "int8")
+    assert len(gpu.builds) == 4
+    gpu.faults.clear()
+    assert start() == ("tensorrt", "fp16")
+    tomorrow = time.time() + 25 * 3600
+    monkeypatch.setattr(time, "time", lambda: tomorrow)
+    assert start() == ("tensorrt", "int8")
 
 
-def test_an_engine_with_wrong_answers_is_never_used_or_cached(gpu, caplog):
-    gpu.faults.add("answers")
-    assert PoseEstimator().backend == "cpu"
-    assert "differs from the CPU's" in caplog.text
-    assert (list(gpu.cache.glob("*.engine")), gpu.driver.memory) == ([], {})
-    with pytest.raises(BackendError):
-        PoseEstimator(backend="tensorrt")
+@pytest.mark.parametrize(("factor", "cause"), [(0, "differs from the CPU's"), (np.nan, "is not finite")])
+def test_an_engine_with_wrong_answers_is_never_used_or_cached(gpu, start, caplog, factor, cause):
+    gpu.faults.add(lambda outputs: {name: array * factor for name, array in outputs.items()})
+    assert start() == ("cpu", "int8")
+    assert cause in caplog.text
+    assert ([*gpu.cache.glob("*.engine"), *gpu.cache.glob("*.timings")], gpu.driver.memory) == ([], {})
+    with pytest.raises(BackendError, match=cause):
+        start("tensorrt")
+
+
+def test_a_wrong_last_row_of_a_batch_is_caught(gpu, start):
+    def change(outputs):
+        outputs["descriptor"][3:] = outputs["descriptor"][:1]
+        return outputs
+
+    gpu.faults.add(change)
+    with pytest.raises(BackendError, match="'descriptor' differs"):
+        start("tensorrt", "int8")
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("raise ImportError('libnvdla_compiler.so: cannot open')", "libnvdla_compiler.so.* nvidia-l4t-dla-compiler"),
+        ("import tensorrt_bindings_that_are_gone", "installed, but does not import: No module"),
+        ("raise RuntimeError('CUDA 11 found')", "CUDA 11 found. Reinstall"),
+        ("__version__ = '8.6.2'", "8.6.2 is too old"),
+    ],
+)
+def test_a_broken_tensorrt_is_named_with_its_cure(gpu, start, caplog, monkeypatch, tmp_path, source, cause):
+    (tmp_path / "tensorrt.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "tensorrt")
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", None)
+    with pytest.raises(BackendError, match=cause) as raised:
+        start("tensorrt")
+    assert [start(), start()] == [("cpu", "int8")] * 2
+    (warning,) = caplog.messages
+    assert warning.endswith(str(raised.value).partition("here. ")[2])
+
+
+@pytest.mark.parametrize(("kernel", "warnings"), [("6.8.0-generic", 0), ("5.15.148-tegra", 1)])
+def test_no_tensorrt_is_a_fault_only_on_a_jetson(gpu, start, caplog, monkeypatch, kernel, warnings):
+    monkeypatch.setattr("platform.release", lambda: kernel)
+    for name in ("tensorrt", "tensorrt_rtx"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert start() == ("cpu", "int8")
+    assert ["--system-site-packages" in message for message in caplog.messages] == [True] * warnings
+    with pytest.raises(BackendError, match="The tensorrt backend cannot run here"):
+        start("tensorrt")
+
+
+def test_a_driver_that_does_not_start_is_named(gpu, start, caplog):
+    gpu.driver.cuInit = lambda _: (gpu.driver.CUresult.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,)
+    assert start() == ("cpu", "int8")
+    assert "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in caplog.text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -10,7 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posert.arrays import Array
+from posert.backends.machine import is_jetson
+from posert.backends.table import AbsentError
 from posert.errors import BackendError
+
+AFTER_FORK = (
+    "CUDA cannot be used in a process that was forked after its parent used it. "
+    'Start workers with multiprocessing.get_context("spawn"), and make the estimator in the worker.'
+)
+_cuda_process: int | None = None
 
 
 class Buffer(NamedTuple):
@@ -27,6 +36,39 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) == 2 else result[1:]
 
 
+def device_name() -> str:
+    """Return the first GPU's name, architecture and driver, or raise to say why there is none."""
+    device = Device()
+    device.close()
+    return device.name
+
+
+def _started_driver() -> Any:
+    global _cuda_process
+    if _cuda_process not in (None, os.getpid()):
+        raise BackendError(AFTER_FORK)
+    try:
+        from cuda.bindings import driver
+    except ImportError as error:
+        raise BackendError(
+            f"cuda-bindings does not import ({error}). "
+            'In the posert folder, run pip install ".[cuda12]" for CUDA 12 (JetPack 6), or ".[cuda13]".'
+        ) from error
+    try:
+        status = driver.cuInit(0)[0]
+    except Exception:  # with no driver library, the loader raises its own types
+        status = driver.CUresult.CUDA_ERROR_NO_DEVICE
+    if status == driver.CUresult.CUDA_ERROR_NO_DEVICE and not is_jetson():
+        raise AbsentError("There is no NVIDIA GPU or driver.")
+    if status:
+        raise BackendError(
+            f"The NVIDIA driver does not start ({status.name}). Check that this user is in the video group, "
+            "that a container has --runtime nvidia, and that the machine was restarted after a driver update."
+        )
+    _cuda_process = os.getpid()
+    return driver
+
+
 class Device:
     """One stream on the first GPU. Enter it to make its context current in the calling thread.
 
@@ -34,16 +76,8 @@ class Device:
     """
 
     def __init__(self) -> None:
-        try:
-            from cuda.bindings import driver
-        except ImportError as error:
-            raise BackendError("cuda-bindings is not installed. Install posert with a GPU extra.") from error
-        try:
-            _checked(driver.cuInit(0))
-            device = _checked(driver.cuDeviceGet(0))
-        except Exception as error:  # with no driver library, the loader raises its own types
-            detail = f" ({error})" if isinstance(error, BackendError) else ""
-            raise BackendError(f"There is no usable NVIDIA GPU or driver{detail}.") from error
+        driver = _started_driver()
+        device = _checked(driver.cuDeviceGet(0))
         self._driver, self._owned = driver, ExitStack()
         attribute = driver.CUdevice_attribute
         major = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))

@@ -6,20 +6,36 @@ Its own CUDA graphs are tied to one thread, so it only queues work on our stream
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import onnxruntime
-
 from posert.backends.cpu import session_options
-from posert.backends.cuda.device import Buffer, Device
+from posert.backends.cuda.device import Buffer, Device, device_name
+from posert.backends.cuda.start import Attempt
+from posert.backends.onnx_library import onnxruntime
+from posert.backends.runner import NetworkSpec, Runner
+from posert.backends.table import AbsentError
 from posert.errors import BackendError
 
 _PROVIDER = "CUDAExecutionProvider"
 
 
-def version() -> str:
-    """Return the version, if this ONNX Runtime was built with CUDA."""
+def describe() -> str:
+    """Return the library and the GPU, or raise to say why they cannot be used."""
     if _PROVIDER not in onnxruntime.get_available_providers():
-        raise BackendError("ONNX Runtime has no CUDA provider. Uninstall onnxruntime and install onnxruntime-gpu.")
-    return f"ONNX Runtime {onnxruntime.__version__}"
+        raise AbsentError("ONNX Runtime has no CUDA provider. Uninstall onnxruntime and install onnxruntime-gpu.")
+    return f"ONNX Runtime {onnxruntime.__version__} on {device_name()}"
+
+
+def start(spec: NetworkSpec, precision: str, *, retry: bool) -> Runner:
+    """Start a network, and check it against the CPU."""
+
+    def derive() -> bytes:
+        from posert.graphs.variants import for_onnx_cuda
+
+        return for_onnx_cuda(spec.graphs[precision], precision)
+
+    attempt = Attempt(spec, precision, describe())
+    with attempt.recorded(retry=retry):
+        graph = attempt.cache.remembered("onnx", derive)
+        return attempt.checked_runner(lambda device: OnnxCudaEngine(graph, device))
 
 
 class OnnxCudaEngine:

@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from posert.arrays import Array
-from posert.backends.cuda.device import Buffer, Device
+from posert.backends import forks
+from posert.backends.cuda.device import AFTER_FORK, Buffer, Device
 from posert.backends.runner import in_chunks
+from posert.errors import BackendError
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +37,7 @@ class GpuRunner:
         """`inputs` and `outputs` are examples, for their names, types and shapes. The runner closes the device."""
         self._device, self._engine, self.outputs = device, engine, list(outputs)
         self._launchers: list[Callable[[], Any]] = []
+        self._is_inherited = False
         self.replays = True
         """Whether every batch size runs as a CUDA graph."""
         with device:
@@ -42,6 +45,12 @@ class GpuRunner:
             self._outputs = {name: device.buffer(max(batches), array) for name, array in outputs.items()}
             for batch in batches:
                 self._launchers += [self._prepare(batch)] * (batch - len(self._launchers))
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        """The GPU's state is the parent's, so the child may neither use it nor free it."""
+        forks.abandon(self._engine)
+        self._launchers, self._is_inherited = [], True
 
     def _prepare(self, batch: int) -> Callable[[], Any]:
         device, enqueue = self._device, self._engine.bind(batch, self._inputs, self._outputs)
@@ -63,6 +72,8 @@ class GpuRunner:
         return launch or work
 
     def __call__(self, *inputs: Array) -> dict[str, Array]:
+        if self._is_inherited:
+            raise BackendError(AFTER_FORK)
         count = len(inputs[0])
         if count > len(self._launchers):
             return in_chunks(self, inputs, len(self._launchers))

@@ -1,91 +1,91 @@
-"""Loading or building a GPU engine, and checking it. Only an engine that passed is cached; so is a failure."""
+"""What both GPU backends do as a network starts: check it against the CPU, and keep count of its failures."""
 
 import logging
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
 from posert.arrays import Array
 from posert.backends.cpu import CpuRunner
-from posert.backends.cuda import tensorrt
 from posert.backends.cuda.device import Device
-from posert.backends.cuda.onnx_runtime import OnnxCudaEngine
 from posert.backends.cuda.runner import Engine, GpuRunner
-from posert.backends.runner import NetworkSpec, Runner
-from posert.backends.self_check import check_outputs
+from posert.backends.runner import NetworkSpec, Runner, in_chunks
 from posert.cache import CacheEntry
 from posert.errors import BackendError
-from posert.graphs.variants import variant
+
+# Whatever it says, a failure may pass, as a lack of memory does. One that repeats must not cost minutes at each start.
+_TRIES, _PAUSE_S = 2, 24 * 3600
 
 _log = logging.getLogger(__name__)
 
 
-def start_on_gpu(spec: NetworkSpec, backend: str, precision: str, platform: str, *, retry: bool) -> Runner:
-    """Start a network, or raise. Without `retry`, a remembered failure is raised at once."""
-    cache_entry = CacheEntry(spec.graphs[precision], precision, platform, tuple(spec.batches))
-    with cache_entry.locked():
-        if not retry and (past_failure := cache_entry.read("failed")):
-            raise BackendError(f"{past_failure.decode()} (remembered; name the backend and the precision to try again)")
-        reference, examples = CpuRunner(spec.graphs[precision], spec.threads, literal=True), spec.examples()
-        inputs, expected = dict(zip(reference.inputs, examples, strict=True)), reference(*examples)
-        reference.close()
-
-        def checked(load: Callable[[Device], Engine]) -> Runner:
-            return _checked_runner(load, spec, inputs, expected, precision)
-
-        try:
-            if backend == "tensorrt":
-                runner = _start_tensorrt(spec, precision, cache_entry, checked)
-            else:
-                runner = checked(lambda gpu: OnnxCudaEngine(variant(spec.graphs[precision], backend, precision), gpu))
-        except (BackendError, RuntimeError, TypeError) as error:  # TensorRT's bindings raise the last two
-            if not any(passing in str(error).lower() for passing in ("memory", "missing")):
-                cache_entry.write("failed", str(error).encode())
-            raise BackendError(str(error)) from error
-        cache_entry.write("failed", None)
-        return runner
+class _Failures(NamedTuple):
+    in_a_row: int = 0
+    last_at_s: float = 0.0
+    cause: str = ""
 
 
-def _start_tensorrt(
-    spec: NetworkSpec, precision: str, cache_entry: CacheEntry, checked: Callable[[Callable[[Device], Engine]], Runner]
-) -> Runner:
-    trt, plan = tensorrt.library(), cache_entry.read("engine")
+class Attempt:
+    """One network, at one precision, on one library and GPU."""
 
-    def load(device: Device) -> Engine:
-        nonlocal plan
-        plan = plan or tensorrt.build_plan(trt, variant(spec.graphs[precision], "tensorrt", precision), spec.batches)
-        return tensorrt.TensorRtEngine(trt, plan, device, spec.batches)
+    def __init__(self, spec: NetworkSpec, precision: str, platform: str) -> None:
+        self.spec, self.precision = spec, precision
+        self.cache = CacheEntry(spec.graphs[precision], precision, platform, tuple(spec.batches))
 
-    if plan is not None:
-        try:
-            return checked(load)
-        except BackendError as error:
-            _log.warning("The cached %s engine is stale: %s", spec.name, error)
-            plan = None
-    _log.warning("Building the %s %s engine. This can take minutes, and happens once.", spec.name, precision)
-    runner = checked(load)
-    cache_entry.write("engine", plan, logging.WARNING)
-    return runner
+    @contextmanager
+    def recorded(self, *, retry: bool) -> Iterator[None]:
+        """Hold the cache's entry, and record the outcome. Without `retry`, what keeps failing is refused for a day."""
+        with self.cache.locked():
+            stored = self.cache.read("failures")
+            past = msgspec.json.decode(stored, type=_Failures) if stored else _Failures()
+            if not retry and past.in_a_row >= _TRIES and 0 <= time.time() - past.last_at_s < _PAUSE_S:
+                raise BackendError(
+                    f"{past.cause} (as on the last {past.in_a_row} tries; it is tried again after a day, "
+                    "or now if you name both the backend and the precision)"
+                )
+            try:
+                yield
+            except (BackendError, RuntimeError, TypeError, MemoryError) as error:  # the last three from TensorRT
+                cause = str(error) or type(error).__name__
+                self.cache.write("failures", msgspec.json.encode(_Failures(past.in_a_row + 1, time.time(), cause)))
+                raise BackendError(cause) from error
+            self.cache.write("failures", None)
 
+    @cached_property
+    def _reference(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The example inputs, and the CPU's outputs for them."""
+        examples = self.spec.examples()
+        with closing(CpuRunner(self.spec.graphs[self.precision], self.spec.threads, literal=True)) as cpu:
+            return dict(zip(cpu.inputs, examples, strict=True)), cpu(*examples)
 
-def _checked_runner(
-    load: Callable[[Device], Engine],
-    spec: NetworkSpec,
-    inputs: Mapping[str, Array],
-    expected: Mapping[str, Array],
-    precision: str,
-) -> Runner:
-    with ExitStack() as undo:
-        device = Device()
-        undo.callback(device.close)
-        with device:
-            engine = load(device)
-        undo.callback(engine.close)
-        runner = GpuRunner(device, engine, inputs, expected, spec.batches)
-        for batch in spec.batches:
-            rows = np.arange(batch) % len(next(iter(inputs.values())))
-            found = runner(*(array[rows] for array in inputs.values()))
-            check_outputs(found, {name: array[rows] for name, array in expected.items()}, precision)
-        undo.pop_all()
-        return runner
+    def checked_runner(self, load: Callable[[Device], Engine]) -> Runner:
+        """Load an engine, and return its runner if it agrees with the CPU at every batch size."""
+        inputs, expected = self._reference
+        with ExitStack() as undo:
+            device = Device()
+            undo.callback(device.close)
+            with device:
+                engine = load(device)
+            undo.callback(engine.close)
+            runner = GpuRunner(device, engine, inputs, expected, self.spec.batches)
+            for batch in self.spec.batches:
+                agreement = self._agreement(runner, batch, inputs, expected)
+                _log.debug("%s %s, batch %d, against the CPU: %s", self.spec.name, self.precision, batch, agreement)
+            undo.pop_all()
+            return runner
+
+    def _agreement(self, runner: Runner, batch: int, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> str:
+        """Run every example, in full batches of one size."""
+        count = len(next(iter(inputs.values())))
+        rows = np.arange(-(-count // batch) * batch) % count
+        found = in_chunks(runner, [array[rows] for array in inputs.values()], batch)
+        expected = {name: array[rows] for name, array in expected.items()}
+        for name, array in found.items():
+            if (np.isfinite(expected[name]) & ~np.isfinite(array)).any():
+                raise BackendError(f"its output {name!r} is not finite")
+        return self.spec.compare(found, expected, self.precision)

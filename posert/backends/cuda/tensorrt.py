@@ -2,11 +2,16 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from importlib import import_module
 from typing import Any
 
-from posert.backends.cuda.device import Buffer, Device
+from posert.backends.cuda.device import Buffer, Device, device_name
+from posert.backends.cuda.start import Attempt
+from posert.backends.cuda.tensorrt_builder import build_plan, collected_log, logger
+from posert.backends.machine import is_jetson
+from posert.backends.runner import NetworkSpec, Runner
+from posert.backends.table import AbsentError
+from posert.cache import CacheEntry
 from posert.errors import BackendError
 
 _OLDEST = (10, 3)
@@ -15,73 +20,84 @@ _log = logging.getLogger(__name__)
 
 
 def library() -> Any:
-    """Import TensorRT, or else TensorRT-RTX."""
+    """Import TensorRT, or else TensorRT-RTX. If one is there and cannot be used, the error says why."""
+    faults = []
     for name in ("tensorrt", "tensorrt_rtx"):
         try:
             trt = import_module(name)
-        except (ImportError, OSError):
+            version = tuple(map(int, trt.__version__.split(".")[:2]))
+        except Exception as error:  # its loader raises several types
+            if not (isinstance(error, ModuleNotFoundError) and error.name == name):
+                faults.append(f"{name} is installed, but does not import: {error}. {_import_cure(str(error))}")
             continue
-        if name == "tensorrt" and tuple(map(int, trt.__version__.split(".")[:2])) < _OLDEST:
-            raise BackendError(f"TensorRT {trt.__version__} is too old. posert needs 10.3 (JetPack 6.1) or later.")
-        return trt
-    raise BackendError("TensorRT is not installed. Install the tensorrt or rtx extra; on a Jetson, use JetPack's.")
+        if name == "tensorrt_rtx" or version >= _OLDEST:
+            return trt
+        faults.append(f"TensorRT {trt.__version__} is too old. Upgrade to 10.3 (JetPack 6.1) or later.")
+    if faults:
+        raise BackendError(faults[0])
+    if is_jetson():
+        raise BackendError(
+            "This Python cannot see JetPack's TensorRT. Run sudo apt install nvidia-jetpack, "
+            "and make the venv with the system's python3 and --system-site-packages."
+        )
+    raise AbsentError("TensorRT is not installed. Install the tensorrt or rtx extra.")
 
 
-def version() -> str:
-    """Return the library's name and version."""
+def _import_cure(cause: str) -> str:
+    if "nvdla" in cause or "cudla" in cause:
+        return (
+            "On JetPack 6, run sudo apt install nvidia-jetpack nvidia-l4t-dla-compiler, then sudo ldconfig. "
+            "A container needs --runtime nvidia, and an image made for the board's JetPack."
+        )
+    if is_jetson():
+        return "Remove any copy of it that pip installed, and run sudo apt install nvidia-jetpack."
+    return "Reinstall it, for the CUDA version that the driver supports."
+
+
+def describe() -> str:
+    """Return the library and the GPU, or raise to say why they cannot be used."""
     trt = library()
-    return f"{trt.__name__} {trt.__version__}"
+    return f"{trt.__name__} {trt.__version__} on {device_name()}"
 
 
-@cache
-def _logger(trt: Any) -> Any:
-    """Return the one logger, which must outlive every builder, runtime and engine."""
-    return trt.Logger(trt.Logger.ERROR)
+def start(spec: NetworkSpec, precision: str, *, retry: bool) -> Runner:
+    """Load a cached engine or build one. Only an engine that agrees with the CPU is cached."""
+    trt, platform = library(), describe()
+    attempt = Attempt(spec, precision, platform)
+    with attempt.recorded(retry=retry):
+        try:
+            if plan := attempt.cache.read("engine"):
+                try:
+                    return attempt.checked_runner(lambda device: TensorRtEngine(trt, plan, device, spec.batches))
+                except BackendError as error:
+                    _log.warning("The cached %s engine is stale: %s", spec.name, error)
+            return _built(trt, attempt, CacheEntry(b"", platform))
+        finally:
+            build_log = (attempt.cache.read("log") or b"").decode()
+            _log.debug("The build log of the %s %s engine:\n%s", spec.name, precision, build_log)
 
 
-def _progress(trt: Any, bar: Any) -> Any:
-    class Progress(trt.IProgressMonitor):  # type: ignore[misc]
-        def phase_start(self, phase_name: str, parent_phase: str, num_steps: int) -> None:
-            bar.set_description_str(phase_name)
+def _built(trt: Any, attempt: Attempt, shared_cache: CacheEntry) -> Runner:
+    from posert.graphs.variants import for_tensorrt
 
-        def step_complete(self, phase_name: str, step: int) -> bool:
-            bar.update()
-            return True
+    spec, precision = attempt.spec, attempt.precision
+    _log.warning("Building the %s %s engine. This can take minutes, and happens once.", spec.name, precision)
+    graph, plan, timings = for_tensorrt(spec.graphs[precision], precision), b"", bytearray()
+    timings += shared_cache.read("timings") or b""
 
-        def phase_finish(self, phase_name: str) -> None:
-            bar.refresh()
+    def load(device: Device) -> TensorRtEngine:
+        nonlocal plan
+        with collected_log() as lines:
+            try:
+                plan = build_plan(trt, graph, spec.batches, timings=timings)
+            finally:
+                attempt.cache.write("log", "\n".join(lines).encode())
+        return TensorRtEngine(trt, plan, device, spec.batches)
 
-    return Progress()
-
-
-def build_plan(trt: Any, graph: bytes, batches: Sequence[int], configure: Callable[[Any], None] | None = None) -> bytes:
-    """Build a serialised engine, with one optimisation profile per batch size."""
-    from tqdm import tqdm
-
-    builder = trt.Builder(_logger(trt))
-    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
-    parser = trt.OnnxParser(network, _logger(trt))
-    if not parser.parse(graph):
-        errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
-        raise BackendError(f"TensorRT cannot parse the graph: {errors}")
-    config = builder.create_builder_config()
-    for batch in batches:
-        profile = builder.create_optimization_profile()
-        for tensor in map(network.get_input, range(network.num_inputs)):
-            shape = (batch, *tuple(tensor.shape)[1:])
-            profile.set_shape(tensor.name, shape, shape, shape)
-        config.add_optimization_profile(profile)
-    if configure is not None:
-        configure(config)
-    with tqdm(
-        bar_format="{elapsed} {desc}", leave=False, disable=None if _log.isEnabledFor(logging.INFO) else True
-    ) as bar:
-        config.progress_monitor = monitor = _progress(trt, bar)
-        plan = builder.build_serialized_network(network, config)
-        del monitor  # TensorRT holds no reference to it
-    if plan is None:
-        raise BackendError("TensorRT failed to build an engine; its own messages above say why.")
-    return bytes(plan)
+    runner = attempt.checked_runner(load)
+    attempt.cache.write("engine", plan, logging.WARNING)
+    shared_cache.write("timings", bytes(timings))  # not sooner: they would choose a wrong engine's kernels again
+    return runner
 
 
 class TensorRtEngine:
@@ -90,7 +106,7 @@ class TensorRtEngine:
     def __init__(self, trt: Any, plan: bytes, device: Device, batches: Sequence[int]) -> None:
         self._device, self._batches = device, batches
         self._contexts: dict[int, Any] = {}
-        self._runtime = trt.Runtime(_logger(trt))
+        self._runtime = trt.Runtime(logger(trt))
         self._engine = self._runtime.deserialize_cuda_engine(plan)
         if self._engine is None:
             raise BackendError("TensorRT cannot load the engine on this GPU.")
