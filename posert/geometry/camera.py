@@ -116,8 +116,9 @@ class Camera:
             return self
         if (swaps and self.skew) or any(self.distortion[12:]):
             raise InputError("A camera with skew or a tilted sensor cannot be turned. Remove the EXIF orientation.")
-        sensor, (width, height) = self.for_frame(*stored_wh), stored_wh[order]
-        fx, fy = (sensor.fx, sensor.fy)[order]
+        sensor = self.for_frame(*stored_wh)
+        width, height = list(stored_wh)[order]
+        fx, fy = [sensor.fx, sensor.fy][order]
         centre = np.array([sensor.cx, sensor.cy][order])
         cx, cy = np.where(np.array(signs) > 0, centre, [width - 1, height - 1] - centre).tolist()
         lens = np.array(self.distortion)

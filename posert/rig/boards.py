@@ -72,7 +72,7 @@ class Board:
             draw = board.generateImage if _has_new_aruco() else board.draw
             return np.asarray(draw(((self.columns + 1) * square_px, (self.rows + 1) * square_px)))
         squares = (np.indices((self.rows + 1, self.columns + 1)).sum(0) % 2 * 255).astype(np.uint8)
-        return squares.repeat(square_px, 0).repeat(square_px, 1)
+        return np.kron(squares, np.ones((square_px, square_px), np.uint8))
 
     def find(self, image_bgr: Array, name: str = "") -> View | None:
         """Return the corners, to a fraction of a pixel. A ChArUco board may be partly hidden."""

@@ -107,7 +107,7 @@ def calibrate_hand_eye(
             "Add poses that turn the flange further, about all three axes, with the board close to the camera."
         )
     missed_mm = np.linalg.norm(solution.residuals[:, :3], axis=1) * 1000
-    dropped = {views[index].name: float(missed_mm[index]) for index in np.flatnonzero(~solution.is_used)}
+    dropped = {view.name: float(missed_mm[index]) for index, view in enumerate(views) if not solution.is_used[index]}
     extrinsics, used = Extrinsics(mounting, solution.mount_from_camera), int(solution.is_used.sum())
     return HandEyeFit(extrinsics, used, dropped, residual_mm, residual_deg, deviation_mm, deviation_deg)
 

@@ -43,7 +43,7 @@ class LensFit:
 
 def calibrate_lens(views: Sequence[View], size_wh: tuple[int, int], lens: str = "plumb_bob") -> LensFit:
     """Fit `plumb_bob`, `rational_polynomial` or `equidistant`. Drop bad views, and refuse a result that is unsafe."""
-    kept, dropped = list(views), {}
+    kept, dropped = list(views), dict[str, float]()
     while True:
         if len(kept) < _FEWEST_VIEWS:
             raise InputError(f"Only {len(kept)} good views show the board. Take at least {_GOOD_VIEWS}.")
