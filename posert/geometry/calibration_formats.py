@@ -95,6 +95,8 @@ def _from_text(text: str, suffix: str) -> Any:
         return {"camera_matrix": numbers} if is_matrix else {"camera_matrix": numbers[:9], "distortion": numbers[9:]}
     if suffix == ".json":
         return json.loads(text)
+    if text.startswith("%YAML:"):  # OpenCV needs no space after a key
+        text = re.sub(r"(?m)^( *[\w.]+:)(?=\S)", r"\1 ", text)
     # OpenCV's header is not YAML. `ros2 topic echo` ends a message with a document marker.
     return next(yaml.load_all(re.sub(r"(?m)^%YAML.*$", "", text), yaml.BaseLoader), None)
 

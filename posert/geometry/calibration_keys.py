@@ -27,13 +27,15 @@ _PLAIN_LENS = (
     r"radialtangential|rational(polynomial)?|(full)?opencv|(inverse|modified)?brown(conrady)?|standard"
 )
 _FISHEYE_LENS = r"(pinhole)?equi(distant)?|(opencv)?fisheye|kb4|(projwith)?kannalabrandt([48]|distortion)?"
-_OTHER_LENS = r"\d+|ds|mei|e?ucm|.*(omni|sphere|fov|ftheta|scaramuzza|equirect|fisheye|prism|division|ortho).*"
+_OTHER_LENS = r"ds|mei|e?ucm|.*(omni|sphere|fov|ftheta|scaramuzza|equirect|fisheye|prism|division|ortho).*"
 _COEFFICIENTS = ("k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6", "s1", "s2", "s3", "s4", "taux", "tauy")
 _CHANGES_PROJECTION = (
-    r"dist(?!ance)|coef|fisheye|skew|shear|radial|tangential|^(xi|omega|roi|rotate|rotationdeg(rees)?)$|"
+    r"distort|coef|fisheye|skew|shear|radial|tangential|^(xi|omega|roi|rotate|rotationdeg(rees)?)$|"
     r"crop|binning|flip|mirror|decimat|sampl(e|ing)(factor|width|height)|zoom|^[xy]offset$|^offset[xy]$|imagescale"
 )
 _SETTING = r"fix|zero|flag|estimate|num|undist|show|valid"
+_LARGEST_OTHER_SIZE = 60
+"""A larger size is in pixels, and no count of corners or sensor's side in millimetres."""
 _NO = ("", "false", "no", "none", "null", "off", "~", "{}")
 
 
@@ -142,12 +144,21 @@ def _pinhole(entries: _Entries) -> dict[str, Any]:
 
 
 def _size(entries: _Entries, cx: float, cy: float) -> tuple[int | None, int | None]:
-    size = [entries.number(WIDTH) or 0.0, entries.number(HEIGHT) or 0.0]
-    if not any(size) and any(pair := entries.numbers(SIZE, (2, 3))[:2]):
-        size = pair[::-1] if re.search("shape|hw", plain(entries.matching(SIZE)[0].key)) else pair
+    sides = [entries.number(WIDTH) or 0.0, entries.number(HEIGHT) or 0.0]
+    pair = entries.numbers(SIZE, (1, 2, 3))[:2]
+    if len(pair) == 2 and all(pair):
+        pair = pair[::-1] if re.search("shape|hw", plain(entries.matching(SIZE)[0].key)) else pair
         # Tools disagree on the order, but the principal point is near the middle.
-        if all(size) and off_centre(cx, cy, size[::-1]) < min(0.1, off_centre(cx, cy, size)):
-            size.reverse()
+        if off_centre(cx, cy, pair[::-1]) < min(0.1, off_centre(cx, cy, pair)):
+            pair.reverse()
+    elif max(pair, default=0) > _LARGEST_OTHER_SIZE:
+        raise InputError(f"{entries.matching(SIZE)[0].key} must be the image's width and height; got {pair}.")
+    # `rows`, `nx` and `size` may describe the board, whose few corners could not hold the principal point.
+    sizes = [size for size in (sides, pair) if len(size) == 2 and max(size) > min(cx / 2, _LARGEST_OTHER_SIZE)]
+    if len(sizes) == 2 and sorted(sides) != sorted(pair):
+        keys = entries.matching(WIDTH + "|" + HEIGHT)[0].key, entries.matching(SIZE)[0].key
+        raise InputError(f"{keys[0]} and {keys[1]} disagree. Keep the size that it was calibrated at.")
+    size = sizes[0] if sizes and any(sizes[0]) else [0.0, 0.0]
     if any(side % 1 for side in size):
         raise InputError(f"the image's width and height must be whole pixels; got {size[0]} x {size[1]}.")
     return int(size[0]) or None, int(size[1]) or None
@@ -163,7 +174,7 @@ def _is_set(value: Any) -> bool:
     return str(value).lower() not in _NO if numbers is None else any(numbers)
 
 
-def _is_fisheye(entries: _Entries) -> bool | None:
+def _is_fisheye(entries: _Entries, is_bent: bool) -> bool | None:
     """Return None if the file does not say."""
     said = [_is_set(entry.value) for entry in entries.matching(r"(is|use)?fisheye(model|lens)?")]
     certain = entries.matching(r"(dist(ortion)?|lens|projection)(model|type)")
@@ -171,7 +182,8 @@ def _is_fisheye(entries: _Entries) -> bool | None:
         lens = plain(entry.value).removeprefix("rs2").removeprefix("distortion")
         if re.fullmatch(f"{_PLAIN_LENS}|{_FISHEYE_LENS}", lens):
             said.append(bool(re.fullmatch(_FISHEYE_LENS, lens)))
-        elif entry in certain or re.fullmatch(_OTHER_LENS, lens):  # otherwise it is the name of a product
+        elif is_bent if lens.isdigit() else entry in certain or re.fullmatch(_OTHER_LENS, lens):
+            # What is left is a product's name, or a library's number for a lens with no distortion.
             raise InputError(
                 f"{entry.key} is {entry.value!r}, a lens model that posert does not have. "
                 "Known: pinhole, plumb_bob, radtan, rational_polynomial, brown_conrady, equidistant, fisheye."
@@ -180,12 +192,12 @@ def _is_fisheye(entries: _Entries) -> bool | None:
 
 
 def _lens(entries: _Entries) -> dict[str, Any]:
-    fisheye = _is_fisheye(entries)
     listed = entries.numbers(DISTORTION, (0, 4, 5, 8, 12, 14))
     named = dict(zip(("k1", "k2", "k3"), entries.numbers(r"radial(distortion)?", (1, 2, 3)), strict=False))
     named |= dict(zip(("p1", "p2"), entries.numbers(r"tangential(distortion)?", (2,)), strict=False))
     named |= {name: value for name in _COEFFICIENTS if (value := entries.number(name)) is not None}
     entries.matching("kdu")  # ViSP's inverse of k1
+    fisheye = _is_fisheye(entries, any([*listed, *named.values()]))
     if fisheye is None and named.get("k4") and "p1" not in named:
         raise InputError("k1 to k4 with no p1 may be a fisheye's. Add distortion_model: equidistant, or plumb_bob.")
     order = ("k1", "k2", "k3", "k4") if fisheye else _COEFFICIENTS
@@ -230,11 +242,13 @@ def _refuse_unread(entries: _Entries, has_size: bool) -> None:
     for name, (key, value, _) in entries.unread():
         if re.search(f"{NOT_THE_CAMERA}|{_SETTING}", name) or not _is_set(value):
             continue
-        count = len(numbers_in(value) or ())
+        numbers = numbers_in(value) or []
+        count, is_large = len(numbers), max(numbers, default=0) > _LARGEST_OTHER_SIZE
         is_size = count in (1, 2, 3) and re.search(r"(width|height|size|shape|resolution)(px|pixels)?$", name)
-        if is_size and not has_size and not re.search("sensor|aperture|^pixel|cell|tag|win|batch|buffer|file", name):
+        if is_size and is_large and not has_size and not re.search("tag|batch|buffer|file", name):
             raise InputError(f"{key} may be the image's size. If so, give it as width and height. If not, delete it.")
-        if re.search(_CHANGES_PROJECTION, name) or (count == 1 and re.fullmatch(r"[kpd]\d+|t[12]", name)):
+        is_coefficient = re.search(r"^([kpd]\d+|t[12])$|dist.*\d$" if count == 1 else r"dist(?!ance)", name)
+        if is_coefficient or re.search(_CHANGES_PROJECTION, name):
             raise InputError(
                 f"{key} may change the projection, and posert does not know it. Give a lens's coefficients as "
                 f"distortion_coefficients, in OpenCV's order, or delete {key} if it does not apply to these frames."

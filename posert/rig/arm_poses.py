@@ -87,8 +87,10 @@ def _images(table: Table, path: Path) -> list[Path]:
     lines: dict[Path, int] = {}
     for line, row in table.rows.items():
         image = path.parent / PureWindowsPath(row.get("image", "")).as_posix()
+        if "*" in image.name and len(matches := list(image.parent.glob(image.name.replace("**", "*")))) == 1:
+            image = matches[0]
         if not image.is_file():
-            raise InputError(f"{path}, row {line}: there is no picture {image}. Give its path from the CSV's folder.")
+            raise InputError(f"{path}, row {line}: {image} is not one picture. Give its path from the CSV's folder.")
         if lines.setdefault(image, line) != line:
             raise InputError(f"{path}: rows {lines[image]} and {line} both name {image.name}. Keep one.")
     return list(lines)

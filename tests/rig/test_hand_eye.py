@@ -95,7 +95,7 @@ ARM = transform([0, 0, 30], [0.5, -0.1, 0.25]) @ transform([0, -20, 0]) @ transf
         "image,tx,ty,tz,rx,ry,rz\na.png,0.5,-0.1,0.25," + ",".join(map(str, cv2.Rodrigues(ARM[:3, :3])[0].ravel())),
         "image,x,y,z,roll,pitch,yaw\na.png,0.5,-0.1,0.25,2.96706,-0.34907,0.52360",
         "Image;X [mm];Y [mm];Z [mm];A;B;C\n.\\a.png;500,0;-100;250;30;-20;170,0",
-        "x,y,z,w,p,r,image\n500,-100,250,170,-20,30,a.png",
+        "x,y,z,w,p,r,image\n500,-100,250,170,-20,30,*.png",
         "image,x_cm,y_cm,z_cm,rx_deg,ry_deg,rz_deg\na.png,50,-10,25,170,-20,30",
     ],
 )
@@ -111,7 +111,7 @@ def test_poses_as_controllers_spell_them(tmp_path, text):
         ("image,x,y,z,q1,q2,q3,q4\na.png,0,0,0,1,0,0,0", "needs the columns qx,qy,qz,qw"),
         ("image,x,y,z,qx,qy,qz,qw\na.png,0,0,0,1,1,0,0", "row 2: qx"),
         ("image,x,y,z,rx,ry,rz\na.png,0,0,,1,0,0", "row 2: z"),
-        ("image,x,y,z,rx,ry,rz\nb.png,0,0,0,1,0,0", "row 2: there is no picture"),
+        ("image,x,y,z,rx,ry,rz\nb.png,0,0,0,1,0,0", "row 2: .*b.png is not one picture"),
         ("image,x,y,z,rx,ry,rz\na.png,0,0,0,1,0,0\na.png,0,0,0,0,1,0", "rows 2 and 3"),
     ],
 )
