@@ -7,9 +7,9 @@ import numpy as np
 
 from posert.arrays import Array
 from posert.geometry import rotations
+from posert.render.generated import random_object
 from posert.render.mesh import Mesh
 from posert.render.raycast import Renderer
-from posert.render.shapes import random_object
 from posert.render.views import close_up
 
 RELIEF_RANGE = 4.0
@@ -29,14 +29,17 @@ class Sprites(NamedTuple):
     """(n, 2) where the optical axis meets the sprite."""
     half_sides: Array
     """(n,) half the sprite's side on the plane z = 1; 0 if unknown."""
+    distances_radii: Array
+    """(n,) from the camera to the object's middle; 0 if unknown."""
 
 
 def draw_sprites(mesh: Mesh, views_xyzw: Array, size_px: int, seed: int, supersample: int = 1) -> Sprites:
     """Draw a mesh at each rotation, from near and from far."""
     renderer, rng = Renderer(mesh), np.random.default_rng(seed)
     pixels, outlines, axes, half_sides = [], [], [], []
-    for view in views_xyzw:
-        shot = close_up(renderer, view, 4 * 6 ** rng.random(), size_px, supersample)
+    distances = 4 * 6 ** rng.random(len(views_xyzw))
+    for view, distance in zip(views_xyzw, distances.tolist(), strict=True):
+        shot = close_up(renderer, view, distance, size_px, supersample)
         surface, half_side = shot.surface, size_px / 2 / shot.camera.fx
         relief = (surface.depth_m / shot.distance_m - 1) / (2 * half_side) * (surface.mask > 0)
         # A point that lies deeper than its surroundings gets less ambient light.
@@ -49,7 +52,7 @@ def draw_sprites(mesh: Mesh, views_xyzw: Array, size_px: int, seed: int, supersa
         axes.append((np.array([shot.camera.cx, shot.camera.cy]) + 0.5) * 2 / size_px - 1)
         outlines.append(shot.outline / half_side + axes[-1])
         half_sides.append(half_side)
-    return Sprites(np.array(pixels), views_xyzw, np.array(outlines), np.array(axes), np.array(half_sides))
+    return Sprites(np.array(pixels), views_xyzw, np.array(outlines), np.array(axes), np.array(half_sides), distances)
 
 
 def draw_clutter(seed: int, colour_bgr: Array | None, bunches: int, size_px: int) -> Sprites:

@@ -18,10 +18,15 @@ def light(bank: SpriteBank, rows: Tensor, backgrounds: Backgrounds) -> Tensor:
     pixels = bank.pixels[rows].float().div_(255)
     if bank.is_photographed:
         return torch.cat([pixels[:, :3], (pixels[:, 3:] - 0.5) * RELIEF_RANGE, torch.ones_like(pixels[:, :1])], 1)
+    return light_layers(pixels, bank.is_plain[rows], backgrounds)
+
+
+def light_layers(pixels: Tensor, is_plain: Tensor, backgrounds: Backgrounds) -> Tensor:
+    """Light (n, 9, size, size) rendered layers, from 0 to 1. Those marked plain get any colour."""
     albedo, normals, openness, relief, mask = pixels.split([3, 3, 1, 1, 1], 1)
-    random, size_px = BatchRandom(len(rows), pixels.device), pixels.shape[-1]
+    random, size_px = BatchRandom(len(pixels), pixels.device), pixels.shape[-1]
     normals = normals * 2 - 1
-    albedo = _paint(albedo / mask.clamp(min=0.05), normals, relief, bank.is_plain[rows], backgrounds, random)
+    albedo = _paint(albedo / mask.clamp(min=0.05), normals, relief, is_plain, backgrounds, random)
 
     directions = random.normal(1, _LIGHTS * 3).view(-1, _LIGHTS, 3)
     directions[..., 2] -= 0.8

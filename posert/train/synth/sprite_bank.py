@@ -30,8 +30,8 @@ class SpriteBank:
 
         counts = torch.tensor([len(each.pixels) for each in sprites])
         self.pixels = joined([each.pixels for each in sprites])
-        self.quaternions_xyzw, self.outlines, self.axes, self.half_sides = (
-            joined([each[field] for each in sprites]).float() for field in range(1, 5)
+        self.quaternions_xyzw, self.outlines, self.axes, self.half_sides, self.distances_radii = (
+            joined([each[field] for each in sprites]).float() for field in range(1, 6)
         )
         self.objects = torch.tensor(objects).repeat_interleave(counts).to(device)
         self.is_plain = torch.tensor(plain).repeat_interleave(counts).to(device)
@@ -86,4 +86,5 @@ def cut_photographs(samples: Sequence[Sample], crop_px: int, *, rgbd: bool = Fal
         rounded_box * (sizes / sizes.max(1, keepdims=True) / (PADDING * _PHOTO_CONTEXT))[:, None],
         np.zeros((len(samples), 2)),
         np.array([view.half_side[0] if sample.camera else 0 for sample, view in zip(samples, views, strict=True)]),
+        np.zeros(len(samples)),
     )
