@@ -4,6 +4,7 @@ They get posert's own OpenCV crop, decoding and tracker, so no gap comes from ca
 """
 
 import copy
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -19,15 +20,17 @@ from posert.backends.choice import describe
 from posert.backends.cuda import tensorrt
 from posert.backends.cuda.device import Device
 from posert.backends.cuda.runner import GpuRunner
+from posert.backends.cuda.tensorrt_builder import build_plan
 from posert.backends.self_check import probe_inputs
 from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import NEIGHBOURS
 from posert.graphs.editor import Editor
-from posert.graphs.half import to_half
+from posert.graphs.variants import for_tensorrt
 from posert.model.model import Model
 from posert.runtime.detect.detector import OwnDetector
 from posert.runtime.predict.descriptor import DescriptorDecoder
 from posert.runtime.predict.predictions import PoseDecoder
+from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.viewpoint import ViewpointDecoder
 
 Peer = Callable[..., Network]
@@ -151,7 +154,7 @@ def _stock_tensorrt(model: Model, name: str, threads: int) -> Network:
     examples = probe_inputs(model, name)
     outputs = _stock_onnxruntime("CPUExecutionProvider")(model, name, threads)(*examples)
     with _WithoutGraphs() as device:
-        engine = tensorrt.TensorRtEngine(trt, tensorrt.build_plan(trt, to_half(graph), batches), device, batches)
+        engine = tensorrt.TensorRtEngine(trt, build_plan(trt, for_tensorrt(graph, "fp16"), batches), device, batches)
     return GpuRunner(device, engine, dict(zip(("images", "category"), examples, strict=False)), outputs, batches)
 
 
@@ -188,5 +191,7 @@ def assemble(ours: PoseEstimator, start: Callable[[str], Network]) -> PoseEstima
         decoder = DescriptorDecoder(model.objects, start("pose"), FlatSearch(codebooks, ours.backend != "cpu"))
     size_wh = model.settings.detector_wh
     find = OwnDetector(model.objects, start("detector"), size_wh) if size_wh else None
-    theirs._pipeline = ours._open_pipeline()._replace(decoder=decoder, find=find)
+    with ours.pipeline() as stages:
+        predict = Predictor(model, decoder, flips=True, tightens=stages.predict.tightens)
+        theirs._pipeline = dataclasses.replace(stages, predict=predict, find=find)
     return theirs

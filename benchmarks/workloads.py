@@ -20,9 +20,9 @@ from posert.model.file import load_model
 from posert.model.manifest import ObjectSpec, PrecisionReport
 from posert.model.model import BUILT_IN, Model, ObjectModel
 from posert.onboarding.codebook_crops import build_codebook, rendered_crops
+from posert.render.generated import random_object
 from posert.render.raycast import Renderer
-from posert.render.shapes import random_object
-from posert.runtime.pipeline import open_network
+from posert.runtime.startup import open_network
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"

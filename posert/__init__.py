@@ -7,18 +7,22 @@ from posert.errors import BackendError, ExportError, InputError, ModelError, Pos
 
 if TYPE_CHECKING:
     from posert.geometry.camera import Camera
+    from posert.rig.extrinsics import Extrinsics
+    from posert.rig.grasps import nearest_grasp
+    from posert.rig.workspace import Workspace
     from posert.runtime.estimator import PoseEstimator
     from posert.runtime.pose import Pose
     from posert.runtime.track.tracker import Track, Tracker
     from posert.sources.frames import Frame
     from posert.sources.opening import open_source
-    from posert.viz.draw import draw_poses
+    from posert.viz.draw import draw_poses, draw_tracks
 
 __version__ = "0.1.0"
 __all__ = [
     "BackendError",
     "Camera",
     "ExportError",
+    "Extrinsics",
     "Frame",
     "InputError",
     "ModelError",
@@ -28,19 +32,26 @@ __all__ = [
     "SourceError",
     "Track",
     "Tracker",
+    "Workspace",
     "draw_poses",
+    "draw_tracks",
+    "nearest_grasp",
     "open_source",
 ]
 
 # numpy, OpenCV and ONNX Runtime start threads as they load, so they wait until they are needed.
 _HOMES = {
     "Camera": "geometry.camera",
+    "Extrinsics": "rig.extrinsics",
     "Frame": "sources.frames",
     "Pose": "runtime.pose",
     "PoseEstimator": "runtime.estimator",
     "Track": "runtime.track.tracker",
     "Tracker": "runtime.track.tracker",
+    "Workspace": "rig.workspace",
     "draw_poses": "viz.draw",
+    "draw_tracks": "viz.draw",
+    "nearest_grasp": "rig.grasps",
     "open_source": "sources.opening",
 }
 

@@ -9,8 +9,6 @@ from posert.backends import table
 from posert.backends.runner import NetworkSpec, Runner
 from posert.errors import BackendError
 
-BACKENDS, PRECISIONS = table.BACKEND_NAMES, table.PRECISIONS
-
 _log = logging.getLogger(__name__)
 
 

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from posert.arrays import Array
-from posert.geometry.rotations import normalise
+from posert.geometry.rotations import multiply, normalise
+from posert.geometry.symmetry import Symmetry
 
 _CELL_SIZE = 100
+_ENTRIES_PER_MODE = 100
+_SAME_MODE = np.cos(np.radians(35) / 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +50,20 @@ class Codebook:
     def quaternions_xyzw(self) -> Array:
         """Return (k, 4) float32 unit quaternions."""
         return normalise(self.turns.astype(np.float32))
+
+    def modes(self, descriptor: Array, count: int, symmetry: Symmetry) -> Array:
+        """Return up to (count, 4) rotations that match a descriptor, best first, each well apart from the others."""
+        cosines = self._unit_descriptors.dot(descriptor)
+        best = np.argsort(-cosines)[: _ENTRIES_PER_MODE * count]
+        left, modes = normalise(self.turns[best].astype(float)), list[Array]()
+        while len(left) and len(modes) < count:
+            modes.append(left[0])
+            left = left[np.abs(left.dot(multiply(left[0], symmetry.sampled_xyzw).T)).max(1) < _SAME_MODE]
+        return np.array(modes)
+
+    @cached_property
+    def _unit_descriptors(self) -> Array:
+        return self.descriptors()
 
     def centroids(self) -> Array:
         """Return (cells, d) float32 unit vectors."""

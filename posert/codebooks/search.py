@@ -29,6 +29,20 @@ class Search(Protocol):
         """Free the indexes."""
 
 
+class _OneThread:
+    """Keeps FAISS on the calling thread, to which the setting belongs.
+
+    OpenMP's workers would spin on the network's cores, and a forked child would wait for them for ever.
+    """
+
+    def __enter__(self) -> None:
+        self._threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        faiss.omp_set_num_threads(self._threads)
+
+
 class FaissSearch:
     """On a CPU, looks only in the cells nearest to a query, so that more objects cost little. On a GPU, exact."""
 
@@ -38,8 +52,9 @@ class FaissSearch:
         self._starts = np.cumsum([0, *map(len, codebooks)])
         self._resources = _gpu_resources() if gpu else None
         self._indexes: dict[int, Any] = {}
-        for scope in range(-1, len(codebooks)):
-            self._indexes[scope] = self._indexes[-1] if scope == 0 and len(codebooks) == 1 else self._build(scope)
+        with _OneThread():
+            for scope in range(-1, len(codebooks)):
+                self._indexes[scope] = self._indexes[-1] if scope == 0 and len(codebooks) == 1 else self._build(scope)
 
     def _build(self, scope: int) -> Any:
         members = range(len(self._codebooks)) if scope < 0 else [scope]
@@ -66,19 +81,13 @@ class FaissSearch:
         cosines = np.empty((len(descriptors), NEIGHBOURS), np.float32)
         entries = np.empty((len(descriptors), NEIGHBOURS), np.int64)
         descriptors = np.ascontiguousarray(descriptors, np.float32)
-        # A search takes microseconds, and OpenMP's workers would then spin on the network's cores.
-        # The setting belongs to the calling thread.
-        threads = faiss.omp_get_max_threads()
-        faiss.omp_set_num_threads(1)
-        try:
+        with _OneThread():
             start, scopes = 0, [-1] * len(descriptors) if objects is None else objects.tolist()
             for end, scope in enumerate(scopes, 1):
                 if end == len(scopes) or scopes[end] != scope:
                     queries, best, found = (faiss.swig_ptr(rows[start:end]) for rows in (descriptors, cosines, entries))
                     self._indexes[scope].search_c(end - start, queries, NEIGHBOURS, best, found)
                     start = end
-        finally:
-            faiss.omp_set_num_threads(threads)
         return cosines, entries
 
     def close(self) -> None:

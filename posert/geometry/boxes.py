@@ -11,10 +11,15 @@ TO_SIZE = np.array([[-1.0, 0], [0, -1], [1, 0], [0, 1]])
 def iou(a_xyxy: Array, b_xyxy: Array) -> Array:
     """Return the (len(a), len(b)) intersections over union."""
     a, b = a_xyxy[:, None], b_xyxy[None]
-    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
-    shared = sides[..., 0] * sides[..., 1]
+    shared = _shared(a, b)
     overlap: Array = shared / (_area(a) + _area(b) - shared + 1e-12)
     return overlap
+
+
+def _shared(a: Array, b: Array) -> Array:
+    sides = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0)
+    area: Array = sides[..., 0] * sides[..., 1]
+    return area
 
 
 def _area(boxes_xyxy: Array) -> Array:
@@ -34,16 +39,27 @@ def around(points: Array) -> Array:
     return np.concatenate([points.min(-2), points.max(-2)], -1)
 
 
+def covered(a_xyxy: Array, b_xyxy: Array) -> Array:
+    """Return the (len(a), len(b)) intersections over the smaller box's area."""
+    a, b = a_xyxy[:, None], b_xyxy[None]
+    share: Array = _shared(a, b) / (np.minimum(_area(a), _area(b)) + 1e-12)
+    return share
+
+
 def suppress(boxes_xyxy: Array, scores: Array, classes: Array, overlap: float = 0.4) -> Array:
-    """Mark the boxes that no better box repeats.
+    """Mark the boxes that no better box, itself kept, repeats.
 
     Different objects may hide one another, so they must overlap far more to count as one.
     """
-    order = np.argsort(-scores, kind="stable")
-    boxes, classes = boxes_xyxy[order], classes[order]
-    repeats = iou(boxes, boxes) > np.where(classes[:, None] == classes, overlap, 0.75)
-    kept = np.zeros(len(order), bool)
-    kept[order] = ~np.triu(repeats, 1).any(0)
+    repeats = iou(boxes_xyxy, boxes_xyxy) > np.where(classes[:, None] == classes, overlap, 0.75)
+    return keep_best(repeats, scores)
+
+
+def keep_best(repeats: Array, scores: Array) -> Array:
+    """Mark, best first, whatever repeats nothing that is already marked. `repeats` is (n, n)."""
+    kept = np.zeros(len(scores), bool)
+    for row in np.argsort(-scores, kind="stable").tolist():
+        kept[row] = not repeats[row].dot(kept)
     return kept
 
 

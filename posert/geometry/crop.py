@@ -68,8 +68,12 @@ def crop(image: Array, views: Views, size_px: int, *, nearest: bool = False) -> 
 
     `nearest` neither blends nor filters, as depth needs.
     """
-    crops = np.zeros((len(views.rays), size_px, size_px, *image.shape[2:]), image.dtype)
-    camera, rays = views.camera, views.rays @ _from_pixels(size_px)
+    return resample(image, views.camera, views.rays @ _from_pixels(size_px), size_px, nearest=nearest)
+
+
+def resample(image: Array, camera: Camera, rays: Array, size_px: int, *, nearest: bool = False) -> Array:
+    """Crop as `crop` does, given (n, 3, 3) matrices that take each crop's pixels to rays in the camera."""
+    crops = np.zeros((len(rays), size_px, size_px, *image.shape[2:]), image.dtype)
     homographies = camera.matrix @ rays
     flags = _WARP & ~cv2.INTER_LINEAR if nearest else _WARP
     for index, (row_x, row_y, row_z) in enumerate(homographies.tolist()):

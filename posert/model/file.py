@@ -2,35 +2,35 @@
 
 import hashlib
 import io
-import math
 import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
-from posert.arrays import Array
 from posert.cache import CacheEntry
-from posert.codebooks.codebook import Codebook
 from posert.errors import ModelError
 from posert.files import replacing
 from posert.limits import MAX_MANIFEST_BYTES, MAX_MODEL_BYTES
-from posert.model.manifest import ObjectSpec, Settings
-from posert.model.model import Model, ObjectModel
+from posert.model.manifest import MAX_OBJECTS, ObjectSpec, Settings
+from posert.model.model import Model
+from posert.model.object_arrays import arrays_of, read_object
 
-FORMAT = 1
+FORMAT = 2
 _MANIFEST = "manifest.json"
 
 
 class _Version(msgspec.Struct):
-    format: int
+    format: Annotated[int, msgspec.Meta(ge=1)]
 
 
 class _Manifest(_Version):
     settings: Settings
-    objects: list[ObjectSpec]
+    objects: Annotated[list[ObjectSpec], msgspec.Meta(max_length=MAX_OBJECTS)]
     sha256: dict[str, str]
 
 
@@ -38,13 +38,12 @@ def pack(model: Model) -> dict[str, bytes]:
     """Return a model's files by name."""
     files = {f"{network}.{precision}.onnx": graph for (network, precision), graph in model.graphs.items()}
     for index, obj in enumerate(model.objects):
-        arrays = (vars(obj.codebook) if obj.codebook else {}) | {"hull_m": obj.hull_m, "surface": obj.surface}
-        for name, array in arrays.items():
-            if array is not None:
-                np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
-                files[f"objects/{index}/{name}.npy"] = buffer.getvalue()
+        for name, array in arrays_of(obj).items():
+            np.save(buffer := io.BytesIO(), np.ascontiguousarray(array), allow_pickle=False)
+            files[f"objects/{index}/{name}.npy"] = buffer.getvalue()
     digests = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
-    manifest = _Manifest(FORMAT, model.settings, [obj.spec for obj in model.objects], digests)
+    specs = [replace(obj.spec, surfel_spacing_m=obj.shape.spacing_m if obj.shape else None) for obj in model.objects]
+    manifest = _Manifest(FORMAT, model.settings, specs, digests)
     return {_MANIFEST: msgspec.json.format(msgspec.json.encode(manifest))} | files
 
 
@@ -58,10 +57,15 @@ def unpack(files: Mapping[str, bytes]) -> Model:
         if hashlib.sha256(files[name]).hexdigest() != digest:
             raise ValueError(f"the checksum of {name} is wrong")
     checked = {name: files[name] for name in manifest.sha256}
-    objects = tuple(_read_object(spec, checked, f"objects/{index}/") for index, spec in enumerate(manifest.objects))
+    objects = tuple(
+        read_object(spec, checked, f"objects/{index}/", version) for index, spec in enumerate(manifest.objects)
+    )
     names = {name: name.split(".") for name in checked if name.endswith(".onnx")}
     model = Model(manifest.settings, objects, {(net, kind): files[name] for name, (net, kind, _) in names.items()})
-    if not objects or len(set(model.labels)) < len(objects):
+    if model.settings.family == "refiner":
+        if objects or model.settings.calibration is None:
+            raise ValueError("it is a refiner with objects, or with no calibration")
+    elif not objects or len(set(model.labels)) < len(objects):
         raise ValueError("it has no objects, or two with one label")
     if model.settings.family == "descriptor" and any(obj.codebook is None for obj in objects):
         raise ValueError("an object has no codebook")
@@ -123,36 +127,3 @@ def check_unpacked_size(archive: zipfile.ZipFile) -> None:
         raise ModelError(f"it unpacks to over the limit of {MAX_MODEL_BYTES:,} bytes")
     if any(info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for info in archive.infolist()):
         raise ModelError("it is compressed with something other than deflate")
-
-
-def _read_object(spec: ObjectSpec, files: Mapping[str, bytes], folder: str) -> ObjectModel:
-    def array(name: str, dtype: str, *shape: int) -> Array:
-        found = _array(files[f"{folder}{name}.npy"])
-        fits = found.ndim == len(shape) and all(want in (-1, got) for want, got in zip(shape, found.shape, strict=True))
-        if found.dtype != dtype or not fits or not found.size or not np.isfinite(found).all():
-            raise ValueError(f"{folder}{name}.npy is {found.dtype} {found.shape}, or not finite")
-        return found
-
-    codebook = None
-    if f"{folder}codes.npy" in files:
-        codes = array("codes", "i1", -1, -1)
-        codebook = Codebook(codes, array("turns", "i2", len(codes), 4), array("cells", "i2", len(codes)))
-        numbered = codebook.cells.min() == 0 and np.bincount(codebook.cells).all()
-        if not (numbered and codes.any(1).all() and codebook.turns.any(1).all()):
-            raise ValueError(f"the codebook of {spec.label} is invalid")
-    turns = spec.symmetry.turns_xyzw
-    if not 0 < len(turns) <= 72 or not np.allclose(np.linalg.norm(turns, axis=1), 1, atol=1e-3):
-        raise ValueError(f"the symmetry of {spec.label} is invalid")
-    if f"{folder}hull_m.npy" not in files:
-        return ObjectModel(spec, codebook)
-    return ObjectModel(spec, codebook, array("hull_m", "f8", -1, 3), array("surface", "f4", -1, 6))
-
-
-def _array(data: bytes) -> Array:
-    """View an `.npy` file, without allocating what its header claims."""
-    file = io.BytesIO(data)
-    np.lib.format.read_magic(file)
-    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
-    if fortran_order:
-        raise ValueError("an array is not in C order")
-    return np.frombuffer(data, dtype, math.prod(shape), file.tell()).reshape(shape)

@@ -10,10 +10,14 @@ from posert.geometry.symmetry import Symmetry
 from posert.limits import MAX_CROP_PX
 
 SCORE_FEATURES = 6
+FIT_FEATURES, DEPTH_FEATURES = 8, 3
+MAX_OBJECTS = 10_000
 
 Side = Annotated[int, Meta(ge=8, le=MAX_CROP_PX)]
-Index = Annotated[int, Meta(ge=0)]
-ScoreWeights = Annotated[tuple[float, ...], Meta(min_length=SCORE_FEATURES, max_length=SCORE_FEATURES)]
+Index = Annotated[int, Meta(ge=0, lt=MAX_OBJECTS)]
+Number = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Positive = Annotated[float, Meta(ge=1e-9, le=1e9)]
+ScoreWeights = Annotated[tuple[Number, ...], Meta(min_length=SCORE_FEATURES, max_length=SCORE_FEATURES)]
 
 
 class ObjectSpec(Struct, frozen=True):
@@ -26,8 +30,17 @@ class ObjectSpec(Struct, frozen=True):
     symmetry: Symmetry = Symmetry()
     regression_trust: Annotated[float, Meta(ge=0, le=1)] = 0.0
     score_weights: ScoreWeights = (0.0,) * SCORE_FEATURES
-    false_evidence: float = 0.0
-    """The evidence that other things seldom pass. A detection needs this as well as the model's `least_evidence`."""
+    surfel_spacing_m: Positive | None = None
+    """About how far apart the points of its shape are, if it has one."""
+
+
+class RefinerCalibration(Struct, frozen=True):
+    """What is fitted after a refiner is trained, on objects that it has not seen."""
+
+    score_weights: Annotated[tuple[Number, ...], Meta(min_length=FIT_FEATURES, max_length=FIT_FEATURES)]
+    depth_weights: Annotated[tuple[Number, ...], Meta(min_length=DEPTH_FEATURES, max_length=DEPTH_FEATURES)]
+    """What depth adds to the log odds."""
+    covariance_scale: Positive
 
 
 class PrecisionReport(Struct, frozen=True):
@@ -36,11 +49,11 @@ class PrecisionReport(Struct, frozen=True):
     network: str
     precision: str
     passed: bool
-    size_bytes: int
-    latency_ms: float | None = None
-    median_deg: float | None = None
-    p95_deg: float | None = None
-    changed: float = 0.0
+    size_bytes: Annotated[int, Meta(ge=0, le=2**40)]
+    latency_ms: Number | None = None
+    median_deg: Number | None = None
+    p95_deg: Number | None = None
+    changed: Number = 0.0
     """The share of labels changed, or of detections lost or gained."""
     note: str = ""
 
@@ -48,15 +61,14 @@ class PrecisionReport(Struct, frozen=True):
 class Settings(Struct, frozen=True):
     """What holds for the whole model."""
 
-    family: Literal["descriptor", "viewpoint"]
+    family: Literal["descriptor", "viewpoint", "refiner"]
     crop_px: Side
     rgbd: bool = False
     detector_wh: tuple[Side, Side] | None = None
     added_score_weights: ScoreWeights = (0.0,) * SCORE_FEATURES
     """For objects added later, which only the codebook can vouch for."""
-    least_evidence: float = 3.0
-    """The summed log odds of presence, score and detector that a detection needs."""
     second_look: Literal["turned", "mirrored"] | None = None
     """A change to a crop that the model was trained to follow: a half turn, or a mirror image."""
     about: str = ""
     verdicts: tuple[PrecisionReport, ...] = ()
+    calibration: RefinerCalibration | None = None

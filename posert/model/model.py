@@ -10,8 +10,11 @@ import numpy as np
 from posert.arrays import Array
 from posert.codebooks.codebook import Codebook
 from posert.model.manifest import ObjectSpec, Settings
+from posert.render.shape import Shape
 
 BUILT_IN = Path(__file__).parents[1] / "assets" / "builtin.pose"
+REFINER = BUILT_IN.with_name("refiner.pose")
+PAIR_CHANNELS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,25 +23,22 @@ class ObjectModel:
 
     spec: ObjectSpec
     codebook: Codebook | None = None
-    hull_m: Array | None = None
-    """(k, 3) outermost points of the mesh."""
-    surface: Array | None = None
-    """(k, 6) points and normals of the mesh."""
+    shape: Shape | None = None
 
     @property
     def bounds_m(self) -> Array | None:
         """(2, 3) the mesh's lowest and highest corner."""
-        return None if self.hull_m is None else np.stack([self.hull_m.min(0), self.hull_m.max(0)])
+        return self.shape.bounds_m if self.shape else None
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """The contents of a `.pose` file."""
+    """The contents of a `.pose` file. A refiner is a model with one network and no objects."""
 
     settings: Settings
     objects: tuple[ObjectModel, ...]
     graphs: dict[tuple[str, str], bytes] = field(default_factory=dict)
-    """ONNX by network (`pose`, `detector`) and stored precision (`fp32`, `int8`)."""
+    """ONNX by network (`pose`, `detector`, `refiner`) and stored precision (`fp32`, `int8`)."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -48,6 +48,8 @@ class Model:
     @property
     def networks(self) -> list[str]:
         """The names of the networks."""
+        if self.settings.family == "refiner":
+            return ["refiner"]
         return ["pose"] + ["detector"] * (self.settings.detector_wh is not None)
 
     def input_shape(self, network: str) -> tuple[int, int, int]:
@@ -55,7 +57,7 @@ class Model:
         settings = self.settings
         if network == "detector" and settings.detector_wh:
             return settings.detector_wh[1], settings.detector_wh[0], 3
-        return settings.crop_px, settings.crop_px, 3 + settings.rgbd
+        return settings.crop_px, settings.crop_px, PAIR_CHANNELS if network == "refiner" else 3 + settings.rgbd
 
     def inputs(self, network: str, images: Array) -> list[Array]:
         """Return all of a graph's inputs for some images, leaving any category to the network."""

@@ -15,6 +15,7 @@ _OUTPUTS = {
     "descriptor": {"descriptor"},
     "viewpoint": {"angles", "certainty", "categories"},
     "detector": {"boxes", "scores", "classes"},
+    "refiner": {"offsets", "root", "visible", "fit"},
 }
 
 

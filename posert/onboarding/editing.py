@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 from msgspec import structs
 
 from posert.errors import InputError
@@ -11,44 +12,60 @@ from posert.model.manifest import ObjectSpec
 from posert.model.model import Model, ObjectModel
 from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook
 from posert.onboarding.training_object import TrainingObject
-from posert.runtime.pipeline import open_network
+from posert.runtime.startup import open_network
+
+_SAME_BOUNDS = 0.1  # of the longest side
 
 
-def add_objects(model: Model, training_objects: Sequence[TrainingObject], *, upright: bool = False) -> Model:
-    """Return the model with a codebook for each subject."""
+def add_objects(model: Model, given: Sequence[TrainingObject], *, upright: bool = False) -> Model:
+    """Return the model with a codebook, and a shape if there is a mesh, for each new object."""
     _check_family(model)
-    if taken := [
-        training_object.label for training_object in training_objects if training_object.label in model.labels
-    ]:
+    if taken := [each.label for each in given if each.label in model.labels]:
         raise InputError(f"The model already has {', '.join(taken)}. Remove it first, or use --mesh LABEL=FILE.")
     settings, added = model.settings, []
     with closing(open_network(model, "pose", "cpu", "auto").runner) as network:
-        for training_object in training_objects:
-            crops = training_object.posed_crops(
-                settings.crop_px, upright=upright, rgbd=settings.rgbd, spacing_deg=SPACING_DEG
-            )
-            spec = ObjectSpec(
-                training_object.label, symmetry=training_object.symmetry, score_weights=settings.added_score_weights
-            )
-            added.append(ObjectModel(spec, build_codebook(network, crops), *training_object.shape()))
-    if any(
-        training_object.mesh is None for training_object in training_objects
-    ):  # their codebooks hold no view upside down
+        for each in given:
+            crops = each.posed_crops(settings.crop_px, upright=upright, rgbd=settings.rgbd, spacing_deg=SPACING_DEG)
+            spec = ObjectSpec(each.label, symmetry=each.symmetry, score_weights=settings.added_score_weights)
+            added.append(ObjectModel(spec, build_codebook(network, crops), each.shape()))
+    if any(each.mesh is None for each in given):  # their codebooks hold no view upside down
         settings = structs.replace(settings, second_look=None)
     return replace(model, settings=settings, objects=(*model.objects, *added))
+
+
+def replace_meshes(model: Model, given: Sequence[TrainingObject]) -> Model:
+    """Return the model with new shapes for some of its objects. A mesh must be in the frame of the old one."""
+    _check_family(model)
+    _check_labels(model, [each.label for each in given], " Name each mesh: --mesh LABEL=FILE.")
+    objects, shapes = [], {each.label: each.shape() for each in given}
+    for obj in model.objects:
+        shape = shapes.get(obj.spec.label) or obj.shape
+        if shape and obj.shape:
+            old_m, apart_m = obj.shape.bounds_m, np.abs(shape.bounds_m - obj.shape.bounds_m).max()
+            if apart_m > _SAME_BOUNDS * np.ptp(old_m, axis=0).max():
+                raise InputError(
+                    f"The mesh for {obj.spec.label} has the bounds {np.round(shape.bounds_m, 3).tolist()} m, and the "
+                    f"model's has {np.round(old_m, 3).tolist()}. Pass the mesh that it was made from, with its --units."
+                )
+        objects.append(replace(obj, shape=shape))
+    return replace(model, objects=tuple(objects))
 
 
 def remove_objects(model: Model, labels: Sequence[str]) -> Model:
     """Return the model without some objects."""
     _check_family(model)
-    if unknown := [label for label in labels if label not in model.labels]:
-        raise InputError(f"The model has no {', '.join(unknown)}. It has {', '.join(model.labels)}.")
+    _check_labels(model, labels)
     kept = tuple(obj for obj in model.objects if obj.spec.label not in labels)
     if not kept:
         raise InputError("That would leave the model with no objects. Add the new ones first.")
     return replace(model, objects=kept)
 
 
+def _check_labels(model: Model, labels: Sequence[str], cure: str = "") -> None:
+    if unknown := [label for label in labels if label not in model.labels]:
+        raise InputError(f"The model has no {', '.join(unknown)}. It has {', '.join(model.labels)}.{cure}")
+
+
 def _check_family(model: Model) -> None:
     if model.settings.family != "descriptor":
-        raise InputError("A viewpoint model has no codebook. Its categories change only by training.")
+        raise InputError(f"A {model.settings.family} model has no codebook, and changes only by training.")

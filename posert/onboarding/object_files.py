@@ -62,7 +62,8 @@ class Sources:
         for label in labels:
             symmetry = _symmetry(stated.get(label, stated.get("")), meshes.get(label))
             photographs = tuple(sample for sample in samples if sample.label == label)
-            _log.info("%s: %d photographs, symmetry: %s", label, len(photographs), symmetry)
+            if photographs or stated.get(label, stated.get("")) != "none":
+                _log.info("%s: %d photographs, symmetry: %s", label, len(photographs), symmetry)
             training_objects.append(TrainingObject(label, symmetry, meshes.get(label), photographs))
         return training_objects
 

@@ -20,27 +20,35 @@ RIGHT_DEG = 20.0
 _log = logging.getLogger(__name__)
 
 
-def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
-    """Fit log odds to (n, k) features, the first of them 1, by ridge logistic regression.
+def fit_logistic(features: Array, is_right: Array, offsets: Array | float = 0.0) -> Array:
+    """Return the weights of (n, k) features that, added to `offsets`, give log odds: ridge logistic regression.
 
-    Features past the kth get no weight.
+    A first feature that is always 1 is the intercept.
     """
-    mean, spread = features.mean(0), features.std(0) + 1e-3
-    mean[0], spread[0] = 0, 1
+    has_intercept = bool((features[:, 0] == 1).all())
+    mean, spread = features.mean(0) * has_intercept, features.std(0) + 1e-3
+    if has_intercept:
+        mean[0], spread[0] = 0, 1
     standard, weights = (features - mean) / spread, np.zeros(features.shape[1])
     for _ in range(25):
-        chance = sigmoid(standard @ weights)
+        chance = sigmoid(standard @ weights + offsets)
         curvature = standard.T @ (standard * (chance * (1 - chance))[:, None]) + np.eye(len(weights))
-        weights += np.linalg.solve(curvature, standard.T @ (is_right - chance) - weights)
+        step = np.linalg.solve(curvature, standard.T @ (is_right - chance) - weights)
+        weights += step / max(np.abs(step).max(), 1)
     weights /= spread
     weights[0] -= weights @ mean
-    return tuple(np.pad(weights, (0, SCORE_FEATURES - len(weights))).tolist())
+    return weights
+
+
+def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
+    """Fit a pose network's score. Features past those given get no weight."""
+    return tuple(np.pad(fit_logistic(features, is_right), (0, SCORE_FEATURES - features.shape[1])).tolist())
 
 
 def calibrate(
     model: Model, photographs: Sequence[int], outputs: Mapping[str, Array], truth: Array, truth_xyzw: Array
 ) -> Model:
-    """Fit a descriptor model's refinement, scores and detection threshold on its outputs for held-out crops.
+    """Fit a descriptor model's blending and scores on its outputs for held-out crops.
 
     Each codebook ends with its number of `photographs`. `truth` is each crop's object, or any other number for none.
     """
@@ -64,12 +72,9 @@ def calibrate(
         _log.info("Held out, refined: median %.1f deg, %.0f%% under %.0f", np.median(ours), share, RIGHT_DEG)
     weights = fit_score(match.features, error < RIGHT_DEG)
     specs = [replace(obj.spec, regression_trust=trust, score_weights=weights) for obj in objects]
-    # The more surely a model knows its objects, the more it can ask of a detection. The margin is for real light.
-    evidence = (match.presence + match.features @ weights)[truth == match.objects]
     settings = replace(
         model.settings,
         added_score_weights=fit_score(match.features[:, :CODEBOOK_FEATURES], trials[0][2] < RIGHT_DEG),
-        least_evidence=float(np.clip(np.percentile(evidence, 10) - 2 if len(evidence) else 0, 2.5, 7)),
     )
     return Model(
         settings,

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from posert.arrays import Array
 from posert.data.sample import Sample
 from posert.geometry.symmetry import Symmetry
 from posert.onboarding.codebook_crops import PosedCrops, photographed_crops, rendered_crops
+from posert.render.shape import Shape
+from posert.render.surfels import shape_of
 
 if TYPE_CHECKING:
     from posert.render.mesh import Mesh
@@ -35,10 +36,6 @@ class TrainingObject:
             )
         yield from photographed_crops(self.photographs, size_px, rgbd=rgbd)
 
-    def shape(self) -> tuple[Array, Array] | tuple[None, None]:
-        """Return the hull and the surface points that translation is fitted with, if there is a mesh."""
-        if self.mesh is None:
-            return None, None
-        from posert.render.raycast import Renderer
-
-        return self.mesh.hull_m.astype(float), Renderer(self.mesh).outer_surface()
+    def shape(self) -> Shape | None:
+        """Return what is drawn and placed, if there is a mesh."""
+        return shape_of(self.mesh) if self.mesh else None

@@ -58,13 +58,3 @@ class Renderer:
             image = np.concatenate(halves, -1)
         depth_m = image[..., 6] / np.maximum(image[..., 7], 1e-6) * np.float32(mesh.radius_m)
         return Surface(image[..., :3], image[..., 3:6], depth_m, image[..., 7])
-
-    def outer_surface(self, count: int = 1500) -> Array:
-        """Return (k, 6) points that can be seen from outside, with normals that point out."""
-        points, normals, _ = self.mesh.sample(count, np.random.default_rng(0))
-        centred = (points - self.mesh.centre_m) / self.mesh.radius_m
-        sides = []
-        for outward in (normals, -normals):
-            free = self._scene.run((centred + 1e-3 * outward).astype(np.float32), outward.astype(np.float32)) < 0
-            sides.append(np.hstack([points, outward])[free])
-        return np.concatenate(sides).astype(np.float32)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,22 +11,20 @@ from typing import Any
 import numpy as np
 
 from posert.arrays import Array
-from posert.errors import InputError
-from posert.geometry import rotations
+from posert.backends.forks import ForkSafeLock
+from posert.errors import InputError, ModelError
 from posert.geometry.camera import Camera
-from posert.geometry.crop import Views
+from posert.limits import MAX_BOXES
 from posert.model.file import load_model
 from posert.model.model import BUILT_IN, Model
 from posert.runtime import inputs
-from posert.runtime.detect.verifying import Verifier, tightened
-from posert.runtime.pipeline import Pipeline, open_pipeline
+from posert.runtime.observation import Observation
+from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
-from posert.runtime.predict.crop_stage import CropStage, Observation
-from posert.runtime.predict.placement import Placement
-from posert.runtime.predict.predictions import Predictions
+from posert.runtime.results import as_estimate, as_pose
+from posert.runtime.startup import Options, start_pipeline
 
-_UNKNOWN_BELOW = -2.0  # log odds of presence under which a box holds nothing known
-_FOLLOWED_ABOVE = 0.0
+_UNKNOWN_BELOW = -2.0  # log odds of presence under which a box that nothing fits holds nothing known
 
 
 class PoseEstimator:
@@ -36,9 +32,10 @@ class PoseEstimator:
 
     `model` is a `.pose` file, or None for the built-in one. `backend` is auto, tensorrt, cuda or cpu;
     `precision` is auto, fp32, fp16 or int8; `search` is auto, faiss-cpu, faiss-gpu or graph.
-    `threads` limits the CPU backend. `detector` is a DETR or YOLO `.onnx` file to find boxes with.
-    `looks=1` takes about half the time and is less accurate.
+    `threads` limits the CPU backend. `detector` is a DETR or YOLO `.onnx` file to find boxes with, and
+    `detector_classes` maps its classes to the model's labels. `looks=1` turns off flip averaging.
     Without `refine`, a descriptor model gives the rotation of the nearest codebook entry as it is.
+    `refiner` is a `.pose` file from `pose-train refiner`, to use instead of the built-in one.
     """
 
     def __init__(
@@ -50,24 +47,26 @@ class PoseEstimator:
         threads: int | None = None,
         search: str = "auto",
         detector: str | PathLike[str] | None = None,
+        detector_classes: Mapping[str, str] | None = None,
         refine: bool = True,
+        refiner: str | PathLike[str] | None = None,
         looks: int = 2,
     ) -> None:
-        if looks not in (1, 2):
-            raise InputError(f"looks must be 1 or 2; got {looks!r}.")
+        options = Options(backend, precision, threads, search, detector, detector_classes, refine, refiner, looks)
         self.model = model if isinstance(model, Model) else load_model(BUILT_IN if model is None else Path(model))
+        if not self.model.objects:
+            raise ModelError(f"{model} is a refiner, and knows no objects. Pass it as refiner=, or with --refiner.")
         self.labels = self.model.labels
-        self.bounds_m = {obj.spec.label: obj.bounds_m for obj in self.model.objects if obj.bounds_m is not None}
+        self.shapes = {obj.spec.label: obj.shape for obj in self.model.objects if obj.shape}
+        self.bounds_m = {label: shape.bounds_m for label, shape in self.shapes.items()}
+        self.symmetries = {obj.spec.label: obj.spec.symmetry for obj in self.model.objects}
         self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
-        self._placement = Placement(self.model.objects)
-        self._looks, self._crop_stage, self._verify = looks, CropStage(self.model), Verifier(self.model)
-        self._lock = threading.Lock()
+        self._lock = ForkSafeLock()
         with ExitStack() as resources:
-            pipeline = open_pipeline(self.model, backend, precision, threads, search, detector, refine, resources)
+            pipeline, self.backend, self.precision, self.search = start_pipeline(self.model, options, resources)
             self._resources = resources.pop_all()
         self._pipeline: Pipeline | None = pipeline
-        self.backend, self.precision, self.search = pipeline.backend, pipeline.precision, pipeline.search
-        self.can_detect, self.can_follow = pipeline.find is not None, pipeline.tightens
+        self.can_detect, self.can_refine = pipeline.find is not None, pipeline.refine is not None
 
     def estimate(
         self,
@@ -79,115 +78,66 @@ class PoseEstimator:
     ) -> list[Pose]:
         """Return one pose per given box, in order; or, with no boxes, those of the objects found, best first.
 
+        A box is a hint: it may be loose, or cover only what shows of the object.
         `depth_m` is a float image aligned with the frame, with 0 or NaN where unknown.
         """
-        observation = self._checked(frame_bgr, camera, depth_m)
+        observation = self.observe(frame_bgr, camera, depth_m, guess_camera=boxes_xyxy is None)
+        boxes, objects = self.checked_boxes(boxes_xyxy, labels)
+        with self.pipeline() as pipeline:
+            if boxes is None:
+                return [as_pose(estimate, observation) for estimate in pipeline.search(observation)]
+            estimates = pipeline.in_boxes(observation, boxes, objects)
+        named = [False] * len(boxes) if objects is None else (objects >= 0).tolist()
+        return [
+            as_pose(each, observation, is_known=is_named or each.is_found or each.presence > _UNKNOWN_BELOW)
+            for each, is_named in zip(estimates, named, strict=True)
+        ]
+
+    def refine(
+        self, frame_bgr: Array, starts: Sequence[Pose], camera: Camera | None = None, depth_m: Array | None = None
+    ) -> list[Pose]:
+        """Correct poses that are roughly right, and score them. Returns one pose per start, in order."""
+        if camera is None:
+            raise InputError("refine needs a camera, to draw each object where its start puts it.")
+        if not isinstance(starts, Sequence) or len(starts) > MAX_BOXES:
+            raise InputError(f"starts must be a list of at most {MAX_BOXES:,} poses, such as Pose.from_matrix makes.")
+        observation = self.observe(frame_bgr, camera, depth_m)
+        estimates = [as_estimate(start, self.model) for start in starts]
+        with self.pipeline() as pipeline:
+            return [as_pose(estimate, observation) for estimate in pipeline.from_starts(observation, estimates)]
+
+    def observe(
+        self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None, *, guess_camera: bool = False
+    ) -> Observation:
+        """Check a frame for the stages. With `guess_camera`, a typical lens lets the refiner check detections."""
+        frame_bgr = inputs.checked_frame(frame_bgr)
+        camera = inputs.checked_camera(camera, frame_bgr)
+        if depth_m is not None:
+            return Observation(frame_bgr, camera, inputs.checked_depth(depth_m, frame_bgr, camera))
+        if self.model.settings.rgbd:
+            raise InputError("This model was trained with --rgbd, so it needs depth_m and a camera.")
+        if camera is None and guess_camera and self.can_refine:
+            height, width = frame_bgr.shape[:2]
+            focal_px = max(width, height)
+            return Observation(frame_bgr, Camera(focal_px, focal_px, width / 2, height / 2), is_camera_guessed=True)
+        return Observation(frame_bgr, camera)
+
+    def checked_boxes(self, boxes_xyxy: Any, labels: Sequence[str | None] | None) -> tuple[Array | None, Array | None]:
+        """Return (n, 4) boxes and their objects' indices, each if given."""
         if boxes_xyxy is None:
             if labels is not None:
                 raise InputError("labels name the objects in boxes_xyxy, so pass both or neither.")
-            return self._detect(observation)
-        boxes = inputs.checked_boxes(boxes_xyxy)
-        objects = inputs.checked_labels(labels, len(boxes), self._indices)
-        if not len(boxes):
-            return []
-        views, predictions = self._crop_stage(self._read, observation, boxes, objects, self._looks)
-        is_known = predictions.presence > _UNKNOWN_BELOW
-        return self._poses(
-            observation,
-            boxes,
-            views.edges,
-            views,
-            predictions,
-            is_known if objects is None else is_known | (objects >= 0),
-        )
+            return None, None
+        boxes: Array = np.array(inputs.checked_boxes(boxes_xyxy))
+        return boxes, inputs.checked_labels(labels, len(boxes), self._indices)
 
-    def follow(
-        self,
-        frame_bgr: Array,
-        boxes_xyxy: Any,
-        labels: Sequence[str],
-        camera: Camera | None = None,
-        depth_m: Array | None = None,
-    ) -> list[Pose]:
-        """Look for objects near where they are expected. Each pose has a tightened box, or the label None if gone."""
-        observation, boxes = self._checked(frame_bgr, camera, depth_m), inputs.checked_boxes(boxes_xyxy)
-        objects = inputs.checked_labels(labels, len(boxes), self._indices)
-        if not len(boxes):
-            return []
-        views, predictions = self._crop_stage(self._read, observation, boxes, objects, 1)
-        boxes = tightened(boxes, views, predictions)
-        return self._poses(
-            observation,
-            boxes,
-            views.camera.unproject_boxes(boxes),
-            views,
-            predictions,
-            predictions.presence > _FOLLOWED_ABOVE,
-        )
-
-    def _detect(self, observation: Observation) -> list[Pose]:
+    @contextmanager
+    def pipeline(self) -> Iterator[Pipeline]:
+        """Lend the stages to one thread."""
         with self._lock:
-            find = self._open_pipeline().find
-            if find is None:
-                raise InputError(
-                    "This model has no detector. Pass boxes (boxes_xyxy=, or --boxes CSV), "
-                    "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
-                )
-            found = find(observation.frame_bgr)
-        if not len(boxes := found.boxes_xyxy):
-            return []
-        look = partial(self._crop_stage, self._read, observation)
-        if not self.can_follow:
-            views, predictions = look(boxes, found.objects, self._looks)
-            predictions, is_real = (
-                predictions._replace(scores=predictions.scores * found.scores),
-                np.ones(len(boxes), bool),
-            )
-        elif verified := self._verify(look, found, self._looks):
-            views, predictions, boxes, _, is_real = verified
-        else:
-            return []
-        poses = self._poses(observation, boxes, views.camera.unproject_boxes(boxes), views, predictions, is_real)
-        return sorted((pose for pose in poses if pose.label is not None), key=lambda pose: -pose.score)
-
-    def _checked(self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None) -> Observation:
-        frame_bgr = inputs.checked_frame(frame_bgr)
-        camera = inputs.checked_camera(camera, frame_bgr)
-        if depth_m is None and self.model.settings.rgbd:
-            raise InputError("This model was trained with --rgbd, so it needs depth_m and a camera.")
-        return Observation(
-            frame_bgr, camera, None if depth_m is None else inputs.checked_depth(depth_m, frame_bgr, camera)
-        )
-
-    def _read(self, crops: Array, objects: Array | None) -> Predictions:
-        with self._lock:
-            return self._open_pipeline().decoder(crops, objects)
-
-    def _poses(
-        self,
-        observation: Observation,
-        boxes: Array,
-        edges: Array,
-        views: Views,
-        predictions: Predictions,
-        is_known: Array,
-    ) -> list[Pose]:
-        """Turn the answers back into the camera frame, and place them."""
-        quaternions = rotations.multiply(views.turn_xyzw, predictions.quaternions_xyzw)
-        quaternions *= np.copysign(1, quaternions[:, 3:])
-        matrices = rotations.to_matrix(quaternions)
-        translations = self._placement(predictions.objects, matrices, edges, observation.camera, observation.depth_m)
-        names = [
-            self.labels[index] if known else None
-            for index, known in zip(predictions.objects.tolist(), is_known.tolist(), strict=True)
-        ]
-        rows = zip(names, predictions.scores.tolist(), boxes, matrices, quaternions, translations, strict=True)
-        return [Pose(name, score, box.copy(), matrix.copy(), q.copy(), t) for name, score, box, matrix, q, t in rows]
-
-    def _open_pipeline(self) -> Pipeline:
-        if self._pipeline is None:
-            raise InputError("This estimator is closed.")
-        return self._pipeline
+            if self._pipeline is None:
+                raise InputError("This estimator is closed.")
+            yield self._pipeline
 
     def close(self) -> None:
         """Free the networks, the search indexes and any GPU memory."""

@@ -1,113 +1,122 @@
-"""Starting a model's networks, search and detector."""
+"""The stages of a frame, put together: detect, predict, place and refine."""
 
-from contextlib import ExitStack, closing
-from os import PathLike
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from posert.arrays import Array, Network
-from posert.backends.choice import BACKENDS, PRECISIONS, Chosen, choose
-from posert.backends.runner import NetworkSpec
-from posert.backends.self_check import probe_inputs
-from posert.codebooks.search import FaissSearch, Search
-from posert.errors import BackendError, InputError
+import numpy as np
+
+from posert.arrays import Array, logit, sigmoid
+from posert.errors import InputError
+from posert.geometry import boxes
 from posert.model.model import Model
-from posert.runtime.detect.detector import Finder, OwnDetector
-from posert.runtime.predict.descriptor import DescriptorDecoder
-from posert.runtime.predict.predictions import PoseDecoder
-from posert.runtime.predict.viewpoint import ViewpointDecoder
+from posert.runtime.detect.detector import Finder
+from posert.runtime.estimate import FOUND_SCORE, Estimate
+from posert.runtime.observation import Observation
+from posert.runtime.predict.placement import outline_box
+from posert.runtime.predict.predictor import Predictor
+from posert.runtime.refine.hypotheses import are_alike, best_of, explains, search_around
+from posert.runtime.refine.refiner import Refiner
+from posert.runtime.repeats import without_repeats
 
-SEARCHES = ("auto", "faiss-cpu", "faiss-gpu", "graph")
+_STEPS = 5
+# These only decide what is worth the refiner's time. Its score alone decides what is found.
+_WORTH_REFINING, _WORTH_SEARCHING = -5.0, -1.0  # log odds of presence
+_SURE_SCORE, _TORN_SCORE = 0.9, 0.8
 
 
-class Pipeline(NamedTuple):
-    """What an estimator runs."""
+@dataclass(frozen=True)
+class Pipeline:
+    """Takes a checked frame to estimates. One thread may use it at a time."""
 
-    decoder: PoseDecoder
+    model: Model
     find: Finder | None
-    tightens: bool
-    """Whether the pose network can check and tighten a box."""
-    backend: str
-    precision: str
-    search: str | None
+    predict: Predictor
+    refine: Refiner | None
 
+    def search(self, observation: Observation, known: Sequence[Estimate] = ()) -> list[Estimate]:
+        """Return the objects that the detector leads to, best first, but for those that are `known` already."""
+        candidates = self._candidates(observation)
+        starts = [
+            each for each in candidates if not any(each.centre_m is not None and are_alike(each, k) for k in known)
+        ]
+        hints = [(start.box_xyxy, self.model.objects.index(start.obj)) for start in starts]
+        found = [each for each in self._refined(observation, starts, hints, _WORTH_SEARCHING) if each.is_found]
+        for estimate in found:
+            estimate.box_xyxy = outline_box(estimate, observation) if estimate.fit else estimate.box_xyxy
+        return without_repeats(sorted(found, key=lambda each: -each.score))
 
-def open_network(model: Model, network: str, backend: str, precision: str, threads: int | None = None) -> Chosen:
-    """Start one of a model's networks."""
-    graphs = {kind: model.graphs[network, "int8" if kind == "int8" else "fp32"] for kind in model.precisions(network)}
-    if precision != "auto" and precision not in graphs:
-        notes = [v.note for v in model.settings.verdicts if (v.network, v.precision) == (network, precision)]
-        why = f"it failed the accuracy gate ({notes[0]})" if notes else "run pose-export with --precision and --calib"
-        raise BackendError(f"The {network} network has no {precision} form: {why}. It has {', '.join(graphs)}.")
-    batches = (1,) if network == "detector" else (1, 4, 8, 16, 32)
-    return choose(
-        NetworkSpec(network, graphs, lambda: probe_inputs(model, network), batches, threads), backend, precision
-    )
+    def in_boxes(
+        self, observation: Observation, boxes_xyxy: Array, objects: Array | None, known: Sequence[Estimate] = ()
+    ) -> list[Estimate]:
+        """Return an estimate for each box. Where the pose network sees one of the `known` in a box, that is it."""
+        can_refine = self.refine is not None and observation.camera is not None
+        starts = self.predict(observation, boxes_xyxy, objects, tighten=can_refine)
+        estimates = [next((each for each in known if are_alike(start, each)), start) for start in starts]
+        rows = [row for row, start in enumerate(starts) if estimates[row] is start]
+        hints = [(boxes_xyxy[row], -1 if objects is None else int(objects[row])) for row in rows]
+        for row, estimate in zip(rows, self._refined(observation, [starts[r] for r in rows], hints), strict=True):
+            estimates[row] = replace(estimate, box_xyxy=boxes_xyxy[row].copy())
+        return estimates
 
+    def from_starts(self, observation: Observation, starts: Sequence[Estimate]) -> list[Estimate]:
+        """Refine poses that are roughly right."""
+        if self.refine is None:
+            raise InputError("This estimator has no refiner: it was made with refine=False, or has no mesh.")
+        estimates = self.refine(observation, starts, 2 * _STEPS)
+        for row, (start, estimate) in enumerate(zip(starts, estimates, strict=True)):
+            if estimate.score < _SURE_SCORE:
+                estimates[row] = search_around(self.refine, observation, start, estimate, 2 * _STEPS)
+            estimates[row].box_xyxy = outline_box(estimates[row], observation)
+        return estimates
 
-def open_pipeline(
-    model: Model,
-    backend: str,
-    precision: str,
-    threads: int | None,
-    search: str,
-    detector: str | PathLike[str] | None,
-    refine: bool,
-    resources: ExitStack,
-) -> Pipeline:
-    """Start everything, leaving it to `resources` to close."""
-    for name, value, options in (
-        ("backend", backend, BACKENDS),
-        ("precision", precision, PRECISIONS),
-        ("search", search, SEARCHES),
-    ):
-        if value not in options:
-            raise InputError(f"Unknown {name} {value!r}. Choose from {', '.join(options)}.")
-    if threads is not None and not (isinstance(threads, int) and 1 <= threads <= 1024):
-        raise InputError(f"threads must be a whole number from 1, or None for all cores; got {threads!r}.")
+    def _candidates(self, observation: Observation) -> list[Estimate]:
+        """Detect boxes, and let the pose network name, tighten and pose them."""
+        if self.find is None:
+            raise InputError(
+                "This model has no detector. Pass boxes (boxes_xyxy=, or --boxes CSV), "
+                "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
+            )
+        boxes_xyxy, objects, scores = self.find(observation.frame_bgr)
+        if not self.predict.tightens:  # then it cannot tell an object from clutter either
+            estimates = self.predict(observation, boxes_xyxy, objects, tighten=False)
+            return [
+                replace(e, score=e.score * s, presence=20.0) for e, s in zip(estimates, scores.tolist(), strict=True)
+            ]
+        glances = self.predict(observation, boxes_xyxy, None, tighten=True, flips=False)
+        for row, glance in enumerate(glances):
+            boxes_xyxy[row] = glance.box_xyxy
+            objects[row] = (
+                objects[row] if glance.obj.spec.detector_class is None else self.model.objects.index(glance.obj)
+            )
+        presence = np.array([each.presence for each in glances])
+        kept = (presence > _WORTH_REFINING) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
+        estimates = self.predict(observation, boxes_xyxy[kept], objects[kept], tighten=True)
+        for estimate, detected in zip(estimates, scores[kept], strict=True):
+            if not self._can_refine(estimate):  # nothing else will check it, so all three must believe in it
+                chance = estimate.score * sigmoid(estimate.presence + logit(detected, 1e-4))
+                estimate.presence = float(logit(chance, 1e-9) - logit(np.array(FOUND_SCORE), 0))
+        return estimates
 
-    def kept(chosen: Chosen) -> Chosen:
-        resources.callback(chosen.runner.close)
-        return chosen
+    def _can_refine(self, estimate: Estimate) -> bool:
+        return self.refine is not None and estimate.centre_m is not None
 
-    pose = kept(open_network(model, "pose", backend, precision, threads))
-    # Once the pose network has fallen back, the others need not try what it could not use.
-    backend = "cpu" if pose.backend == "cpu" else backend
-
-    def start(graph: bytes, examples: list[Array], batches: tuple[int, ...] = (1,), on: str = backend) -> Network:
-        return kept(
-            choose(NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, threads), on, "fp32")
-        ).runner
-
-    decoder: PoseDecoder = ViewpointDecoder(model.objects, pose.runner)
-    searcher: Search | None = None
-    if model.settings.family == "descriptor":
-        codebooks = [obj.codebook for obj in model.objects if obj.codebook]
-        if search == "graph":
-            from posert.codebooks.graph_search import GraphSearch
-
-            searcher = GraphSearch(codebooks, lambda graph, examples: start(graph, examples, (1, 8, 32), pose.backend))
-        else:
-            searcher = FaissSearch(codebooks, gpu=search == "faiss-gpu")
-        decoder = DescriptorDecoder(
-            model.objects, pose.runner, resources.enter_context(closing(searcher)), refined=refine
-        )
-
-    find: Finder | None = None
-    if detector is not None:
-        from posert.runtime.detect.external_detector import OutsideDetector
-
-        find = OutsideDetector(Path(detector), model.labels, start)
-    elif model.settings.detector_wh:
-        own = precision if precision in model.precisions("detector") else "auto" if precision == "auto" else "fp32"
-        find = OwnDetector(
-            model.objects,
-            kept(open_network(model, "detector", backend, own, threads)).runner,
-            model.settings.detector_wh,
-        )
-    tightens = (
-        searcher is not None
-        and any(obj.spec.head is not None for obj in model.objects)
-        and "box" in pose.runner.outputs
-    )
-    return Pipeline(decoder, find, tightens, pose.backend, pose.precision, searcher.name if searcher else None)
+    def _refined(
+        self,
+        observation: Observation,
+        starts: Sequence[Estimate],
+        hints: Sequence[tuple[Array, int]],
+        least_presence: float = -np.inf,
+    ) -> list[Estimate]:
+        """Refine whatever has a shape. Where the fit is poor or the codebook torn, race other starts against it."""
+        estimates, rows = list(starts), [row for row, start in enumerate(starts) if self._can_refine(start)]
+        if self.refine is None or not rows:
+            return estimates
+        for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], _STEPS), strict=True):
+            start, (hint_xyxy, index), estimates[row] = starts[row], hints[row], first
+            is_sure = (
+                first.score > _SURE_SCORE and start.score > _TORN_SCORE and explains(observation, first, hint_xyxy)
+            )
+            if not is_sure and (start.presence > least_presence or first.is_found):
+                others = self.predict.alternatives(observation, start, hint_xyxy, index)
+                estimates[row] = best_of(self.refine, observation, first, others, hint_xyxy)
+        return estimates

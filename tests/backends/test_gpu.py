@@ -9,7 +9,7 @@ from posert import PoseEstimator
 from posert.backends.choice import describe
 from posert.backends.table import BACKENDS, AbsentError
 from posert.geometry.rotations import angle_deg
-from posert.runtime.pipeline import open_network
+from posert.runtime.startup import open_network
 from tests.world import CAMERA, ROOT, random_shots
 
 

@@ -65,7 +65,8 @@ def test_a_model_of_other_objects_is_replaced_only_by_force(run, tmp_path):
 
 
 def test_another_object_under_the_same_label_is_another_job(run, model, tmp_path):
-    larger = replace(model.objects[0], hull_m=model.objects[0].hull_m * 1.5)
+    shape = model.objects[0].shape
+    larger = replace(model.objects[0], shape=replace(shape, hull_m=shape.hull_m * 1.5))
     save_model(replace(model, objects=(larger, *model.objects[1:])), tmp_path / "b.pose")
     assert "--force" in run(export, "a.pose", "-o", "b.pose", status=2)
 

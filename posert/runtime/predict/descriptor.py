@@ -52,7 +52,9 @@ class DescriptorDecoder:
             np.where(self._is_added[match.objects], odds + 2, match.presence) if self._any_added else match.presence
         )
         quaternions = match.refined_xyzw if self._refined else match.retrieved_xyzw
-        return Predictions(match.objects, quaternions, sigmoid(odds), presence, outputs.get("box"))
+        return Predictions(
+            match.objects, quaternions, sigmoid(odds), presence, outputs.get("box"), outputs["descriptor"]
+        )
 
     def match(self, outputs: Mapping[str, Array], objects: Array | None) -> Match:
         """Search for the network's descriptors, and refine with their neighbours and its regressed rotation."""

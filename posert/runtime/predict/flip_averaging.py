@@ -45,4 +45,5 @@ class FlipAveraging:
         blended, share = blend_neighbours(quaternions, scores)
         boxes = None if found.boxes_xyxy is None else found.boxes_xyxy.reshape(-1, 8).dot(self._mean_box)
         presence = found.presence.reshape(-1, 2).dot(_MEAN)
-        return Predictions(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes)
+        descriptors = None if found.descriptors is None else found.descriptors[::2]
+        return Predictions(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes, descriptors)

@@ -1,33 +1,26 @@
-"""Translations for the objects whose shape is known."""
-
-from collections.abc import Sequence
+"""Between boxes and positions."""
 
 import numpy as np
 
 from posert.arrays import Array
+from posert.geometry import boxes
 from posert.geometry.camera import Camera
-from posert.geometry.translation import fit_boxes, fit_depth
-from posert.model.model import ObjectModel
+from posert.geometry.translation import fit_boxes
+from posert.render.shape import Shape
+from posert.runtime.estimate import Estimate
+from posert.runtime.observation import Observation
 
 
-class Placement:
-    """Places objects by their boxes, and then by depth if there is any."""
+def place(shape: Shape, rotation: Array, box_xyxy: Array, camera: Camera) -> Array:
+    """Return the (n, 3) middles at which a shape, at each of (n, 3, 3) rotations, fills a box."""
+    return fit_boxes(camera.unproject_boxes(box_xyxy[None]), rotation, shape.centred_hull_m.T)
 
-    def __init__(self, objects: Sequence[ObjectModel]) -> None:
-        hulls = [np.eye(3) if obj.hull_m is None else obj.hull_m for obj in objects]
-        self._hulls_m = np.stack([np.resize(hull, (max(map(len, hulls)), 3)).T for hull in hulls]).copy()
-        self._surfaces = [obj.surface for obj in objects]
-        self._any_shape = any(surface is not None for surface in self._surfaces)
 
-    def __call__(
-        self, objects: Array, rotation: Array, edges: Array, camera: Camera | None, depth_m: Array | None
-    ) -> list[Array | None]:
-        if camera is None or not self._any_shape:
-            return [None] * len(objects)
-        fitted = fit_boxes(edges, rotation, self._hulls_m.take(objects, 0))
-        surfaces = [self._surfaces[index] for index in objects.tolist()]
-        if depth_m is not None:
-            for row, surface in enumerate(surfaces):
-                if surface is not None:
-                    fitted[row] = fit_depth(fitted[row], rotation[row], surface, depth_m, camera)
-        return [None if surface is None else row.copy() for row, surface in zip(fitted, surfaces, strict=True)]
+def outline_box(estimate: Estimate, observation: Observation) -> Array:
+    """Return the box of the whole object at its pose, or the box that it came with if it has no position."""
+    shape, camera = estimate.obj.shape, observation.camera
+    if shape is None or camera is None or estimate.centre_m is None:
+        return estimate.box_xyxy
+    points = shape.centred_hull_m.dot(estimate.rotation.T) + estimate.centre_m
+    points[:, 2] = np.maximum(points[:, 2], 0.05 * shape.radius_m)
+    return boxes.around(camera.project(points)) + 0.5

@@ -18,6 +18,7 @@ class Predictions(NamedTuple):
     """(n,) log odds that the crop shows that object at all."""
     boxes_xyxy: Array | None
     """(n, 4) the object's box in crop coordinates, where the network gives one."""
+    descriptors: Array | None = None
 
 
 class PoseDecoder(Protocol):

@@ -3,28 +3,34 @@
 from __future__ import annotations
 
 import itertools
-import threading
+import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 
 from posert.arrays import Array
+from posert.backends.forks import ForkSafeLock
 from posert.errors import InputError
 from posert.geometry import boxes as box_geometry
-from posert.geometry import rotations
 from posert.geometry.camera import Camera
-from posert.geometry.symmetry import Symmetry
+from posert.geometry.transforms import checked_transform
+from posert.runtime.estimate import Estimate
 from posert.runtime.estimator import PoseEstimator
+from posert.runtime.observation import Observation
+from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
-from posert.runtime.track.smoothing import smooth
+from posert.runtime.predict.placement import outline_box
+from posert.runtime.repeats import is_repeat
+from posert.runtime.track.following import follow_boxes, follow_poses, is_better
+from posert.runtime.track.state import TrackState
 
-_MISSES_TO_LOSE = 2
 _FORGET_S = 5.0
 _SEARCH_EVERY = 3
-_JUMP_COSINE = np.cos(np.radians(45) / 2)
+_BIRTH_SCORE = 0.8  # a search runs many times a second, so one slip in five would soon make a ghost
+_REACH_SIZES, _REACH_SIZES_PER_S = 0.9, 5.0  # how far an object may have gone, in sizes of its box
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +39,7 @@ class Track:
 
     id: int
     state: Literal["tracked", "lost"]
+    """`tracked` means measured in this frame, with a good fit."""
     pose: Pose
     """Filtered. For a lost track, the last one known."""
     raw: Pose | None
@@ -41,38 +48,17 @@ class Track:
     """When the frame behind `pose` was captured."""
 
 
-@dataclass
-class TrackState:
-    id: int
-    label: str
-    symmetry: Symmetry
-    pose: Pose
-    seen_s: float
-    raw: Pose | None = None
-    misses: int = 0
-    is_fresh: bool = True
-    has_jumped: bool = False
-    box: Array = field(default_factory=lambda: np.zeros(4))
-    drift: Array = field(default_factory=lambda: np.zeros(4))
-    state: Array = field(default_factory=lambda: np.zeros((2, 7)))
-    """The filter's quaternion and the position of the centre of symmetry; then their velocities."""
-
-    @property
-    def is_lost(self) -> bool:
-        return self.misses >= _MISSES_TO_LOSE
-
-
 class Tracker:
     """Gives objects stable ids and filtered poses, and runs the detector only every `detect_every` frames."""
 
     def __init__(self, estimator: PoseEstimator, detect_every: int = 15) -> None:
         if detect_every < 1:
             raise InputError(f"detect_every must be at least 1; got {detect_every}.")
-        self._estimator, self._detect_every = estimator, detect_every if estimator.can_follow else 1
-        self._symmetries = {obj.spec.label: obj.spec.symmetry for obj in estimator.model.objects}
-        self._track_states: list[TrackState] = []
-        self._ids, self._lock = itertools.count(1), threading.Lock()
-        self._since_detection, self._time_s = 0, -np.inf
+        self._estimator, self._detect_every = estimator, detect_every
+        self._states: list[TrackState] = []
+        self._ids, self._lock = itertools.count(1), ForkSafeLock()
+        self._since_search, self._was_given_boxes = 0, False
+        self._base_from_camera = np.eye(4)
 
     def update(
         self,
@@ -83,156 +69,123 @@ class Tracker:
         boxes_xyxy: Any = None,
         labels: Sequence[str | None] | None = None,
         depth_m: Array | None = None,
+        base_from_camera: Any = None,
     ) -> list[Track]:
-        """Take the next frame, captured at `time_s` (by default, now), and return every track, lost ones too."""
-        with self._lock:
-            now_s = time.monotonic() if time_s is None else time_s
-            active = [track_state for track_state in self._track_states if not track_state.is_lost]
-            due = (
-                self._detect_every if len(active) == len(self._track_states) else min(_SEARCH_EVERY, self._detect_every)
-            )
-            self._since_detection += 1
-            found: list[Pose] = []
-            measured: dict[int, Pose] = {}
-            if boxes_xyxy is not None or not active or self._since_detection >= due:
-                found = self._estimator.estimate(frame_bgr, boxes_xyxy, labels, camera, depth_m)
-                found, self._since_detection = [pose for pose in found if pose.label is not None], 0
-                measured = _associate(active, found, near=True)
-            pending = [track_state for track_state in active if track_state.id not in measured]
-            if pending and boxes_xyxy is None and self._estimator.can_follow:
-                expected, names = (
-                    [track_state.box + track_state.drift for track_state in pending],
-                    [track_state.label for track_state in pending],
-                )
-                followed = self._estimator.follow(frame_bgr, expected, names, camera, depth_m)
-                measured = _distinct(
-                    measured
-                    | {track_state.id: pose for track_state, pose in zip(pending, followed, strict=True) if pose.label}
-                )
-            if found:
+        """Take the next frame, captured at `time_s` (by default, now), and return every track, lost ones too.
+
+        For a camera that moves, `base_from_camera` is its 4 x 4 pose in any fixed frame when it took this frame.
+        """
+        now_s = time.monotonic() if time_s is None else _checked_time(time_s)
+        observation = self._estimator.observe(frame_bgr, camera, depth_m, guess_camera=True)
+        boxes, objects = self._estimator.checked_boxes(boxes_xyxy, labels)
+        with self._lock, self._estimator.pipeline() as pipeline:
+            if base_from_camera is not None:
+                self._base_from_camera = checked_transform(base_from_camera, "base_from_camera")
+            self._was_given_boxes |= boxes is not None
+            measured = self._follow(pipeline, observation, now_s, has_boxes=boxes is not None)
+            if boxes is not None:
                 self._adopt(
-                    [pose for pose in found if not any(_is_same(pose, taken) for taken in measured.values())],
-                    measured,
-                    now_s,
+                    pipeline.in_boxes(observation, boxes, objects, _fitted(measured)), measured, observation, now_s
                 )
-            self._advance(measured, now_s)
-            return [
-                Track(
-                    track_state.id,
-                    "lost" if track_state.is_lost else "tracked",
-                    track_state.pose,
-                    track_state.raw,
-                    track_state.seen_s,
-                )
-                for track_state in self._track_states
-            ]
+            elif self._is_search_due(measured):
+                self._adopt(self._search(pipeline, observation, measured), measured, observation, now_s)
+            for state in self._states:
+                if state in measured:
+                    state.measure(measured[state], observation, self._base_from_camera, now_s)
+                else:
+                    state.miss()
+            self._states = [s for s in self._states if s.misses < 2 or abs(now_s - s.seen_s) < _FORGET_S]
+            return [Track(s.id, "lost" if s.misses else "tracked", s.pose, s.raw, s.seen_s) for s in self._states]
 
-    def _adopt(self, poses: list[Pose], measured: dict[int, Pose], now_s: float) -> None:
-        """Give unexplained poses to the nearest track of their label that has none, or else to new tracks."""
-        waiting = [track_state for track_state in self._track_states if track_state.id not in measured]
-        regained = _associate(waiting, poses, near=False)
-        for track_state in waiting:
-            track_state.is_fresh |= track_state.id in regained and track_state.is_lost
-        measured |= regained
-        for pose in poses:
-            if pose.label is not None and not any(pose is taken for taken in regained.values()):
-                self._track_states.append(
-                    TrackState(next(self._ids), pose.label, self._symmetries[pose.label], pose, now_s)
-                )
-                measured[self._track_states[-1].id] = pose
+    def _follow(
+        self, pipeline: Pipeline, observation: Observation, now_s: float, *, has_boxes: bool
+    ) -> dict[TrackState, Estimate]:
+        """Measure each object where it is expected. Of two tracks that settle on one thing, the nearer keeps it."""
+        states = [state for state in self._states if abs(now_s - state.seen_s) < _FORGET_S]
+        found = follow_poses(pipeline, observation, [s for s in states if s.last.fit], self._base_from_camera, now_s)
+        if not has_boxes:
+            found |= follow_boxes(pipeline, observation, [s for s in states if not s.last.fit], now_s)
+        claims = (
+            {state: (state.misses, self._sizes_away(state, each, observation, now_s)) for state, each in found.items()}
+            if len(found) > 1
+            else {}
+        )
+        measured: dict[TrackState, Estimate] = {}
+        for state in sorted(found, key=lambda state: claims.get(state, ())):
+            if not any(is_repeat(found[state], other) for other in measured.values()):
+                measured[state] = found[state]
+        return measured
 
-    def _advance(self, measured: dict[int, Pose], now_s: float) -> None:
-        elapsed_s = now_s - self._time_s if now_s > self._time_s else 1 / 30
-        self._time_s = now_s
-        for track_state in self._track_states:
-            track_state.raw = measured.get(track_state.id)
-            if track_state.raw is None:
-                track_state.misses += 1
-            else:
-                track_state.drift = (
-                    track_state.drift * 0 if track_state.is_fresh else _drift(track_state, track_state.raw.box_xyxy)
-                )
-                track_state.box, track_state.misses, track_state.seen_s = track_state.raw.box_xyxy.copy(), 0, now_s
-        self._track_states = [
-            track_state
-            for track_state in self._track_states
-            if not track_state.is_lost or abs(now_s - track_state.seen_s) < _FORGET_S
+    def _is_search_due(self, measured: dict[TrackState, Estimate]) -> bool:
+        self._since_search += 1
+        missing = [state for state in self._states if state not in measured]
+        is_new_loss = any(not state.misses for state in missing)
+        period = min(_SEARCH_EVERY, self._detect_every) if missing else self._detect_every
+        if measured and not is_new_loss and self._since_search < period:
+            return False
+        self._since_search = 0
+        return True
+
+    def _search(
+        self, pipeline: Pipeline, observation: Observation, measured: dict[TrackState, Estimate]
+    ) -> list[Estimate]:
+        """Detect, and ask the codebook about every refined track, so that a wrong side does not last."""
+        known = _fitted(measured)
+        found = pipeline.search(observation, known) if pipeline.find or not self._was_given_boxes else []
+        asked = [
+            measured.get(state) or state.lead or state.last
+            for state in self._states
+            if state.last.fit and (state in measured or state.misses % _SEARCH_EVERY == 0)
         ]
-        if seen := [
-            (track_state, track_state.raw) for track_state in self._track_states if track_state.raw is not None
-        ]:
-            _filter(seen, min(elapsed_s, 10.0))
+        asked = [each for each in asked if not any(each.obj is other.obj and is_repeat(each, other) for other in found)]
+        boxes = np.array([each.box_xyxy for each in asked]).reshape(-1, 4)
+        objects = np.array([pipeline.model.objects.index(each.obj) for each in asked], np.int32)
+        return found + pipeline.in_boxes(observation, boxes, objects, known)
 
+    def _adopt(
+        self, found: list[Estimate], measured: dict[TrackState, Estimate], observation: Observation, now_s: float
+    ) -> None:
+        """Give each new estimate to the track that it corrects, to a missing one within reach, or to a new one."""
+        fresh: list[Estimate] = []
+        for estimate in sorted((each for each in found if each.is_found), key=lambda each: -each.score):
+            estimate.box_xyxy = outline_box(estimate, observation) if estimate.fit else estimate.box_xyxy
+            if same := [state for state, other in measured.items() if is_repeat(estimate, other)]:
+                if is_better(estimate, measured[same[0]]):
+                    del measured[same[0]]
+                    fresh.append(estimate)
+            elif not any(is_repeat(estimate, other) for other in fresh):
+                fresh.append(estimate)
+        waiting = [state for state in self._states if state not in measured]
+        room = np.array([[self._room(state, each, observation, now_s) for each in fresh] for state in waiting])
+        pairs = box_geometry.match(room.reshape(len(waiting), len(fresh)), 0)
+        measured |= {waiting[row]: fresh[column] for row, column in pairs.items()}
+        for column, estimate in enumerate(fresh):
+            if column not in pairs.values() and (estimate.fit is None or estimate.score >= _BIRTH_SCORE):
+                self._states.append(state := TrackState(next(self._ids), estimate))
+                measured[state] = estimate
 
-def _drift(track_state: TrackState, box_xyxy: Array) -> Array:
-    """Return how far the box is expected to move by the next frame. Its size is left alone."""
-    moved = box_xyxy - track_state.box
-    drift: Array = 0.4 * track_state.drift + 0.25 * (moved + moved[[2, 3, 0, 1]])
-    return drift
+    def _room(self, state: TrackState, estimate: Estimate, observation: Observation, now_s: float) -> float:
+        """Return the share of its reach that a track has to spare, if an estimate is its object; negative if not."""
+        elapsed_s = abs(now_s - state.seen_s)
+        if estimate.obj is not state.last.obj or elapsed_s >= _FORGET_S:
+            return -1.0
+        # An id never passes to something far away without having been lost first.
+        reach = _REACH_SIZES + _REACH_SIZES_PER_S * (elapsed_s if state.misses else min(elapsed_s, 0.25))
+        return 1 - self._sizes_away(state, estimate, observation, now_s) / reach
 
-
-def _associate(track_states: Sequence[TrackState], poses: Sequence[Pose], *, near: bool) -> dict[int, Pose]:
-    """Pair tracks with poses of their label: by overlap if `near`, else by distance, however far."""
-    if not track_states or not poses:
-        return {}
-    expected, boxes = (
-        np.array([track_state.box + track_state.drift for track_state in track_states]),
-        np.array([pose.box_xyxy for pose in poses]),
-    )
-    affinity = box_geometry.iou(expected, boxes) if near else 1 + 1 / (1 + np.abs(expected[:, None] - boxes).sum(2))
-    pairs = box_geometry.match(
-        affinity * [[track_state.label == pose.label for pose in poses] for track_state in track_states], 0.2
-    )
-    return {track_states[row].id: poses[column] for row, column in pairs.items()}
-
-
-def _is_same(a: Pose, b: Pose) -> bool:
-    return a is b or (a.label == b.label and box_geometry.iou(a.box_xyxy[None], b.box_xyxy[None])[0, 0] > 0.6)
-
-
-def _distinct(measured: dict[int, Pose]) -> dict[int, Pose]:
-    """Where two tracks have settled on one object, keep the first."""
-    kept: dict[int, Pose] = {}
-    for number, pose in measured.items():
-        if not any(_is_same(pose, other) for other in kept.values()):
-            kept[number] = pose
-    return kept
-
-
-def _filter(seen: Sequence[tuple[TrackState, Pose]], elapsed_s: float) -> None:
-    """Update the filtered pose of every track that has a measurement."""
-    measured = np.empty((len(seen), 7))
-    for row, (track_state, raw) in zip(measured, seen, strict=True):
-        row[:4] = raw.quaternion_xyzw
-        row[4:] = (
-            (0, 0, 1) if raw.translation_m is None else raw.translation_m + raw.rotation @ track_state.symmetry.centre_m
+    def _sizes_away(self, state: TrackState, estimate: Estimate, observation: Observation, now_s: float) -> float:
+        expected = state.expected(self._base_from_camera, now_s)
+        box = outline_box(expected, observation) if expected.fit else expected.box_xyxy
+        return float(
+            np.linalg.norm(box - estimate.box_xyxy) / (np.sqrt(2) * box.dot(box_geometry.TO_SIZE).max() + 1e-9)
         )
-        if len(track_state.symmetry.sampled_xyzw) > 1:
-            row[:4] = track_state.symmetry.nearest(row[:4], track_state.pose.quaternion_xyzw)
-        cosine = row[:4] @ track_state.state[0, :4]
-        # One wild frame is ignored; a second in a row is believed.
-        track_state.is_fresh |= track_state.has_jumped and abs(cosine) < _JUMP_COSINE
-        track_state.has_jumped = not track_state.is_fresh and abs(cosine) < _JUMP_COSINE
-        if track_state.is_fresh or (raw.translation_m is None) != (track_state.pose.translation_m is None):
-            track_state.state, track_state.is_fresh = np.stack([row, row * 0]), False
-        elif track_state.has_jumped:
-            row[:4] = track_state.state[0, :4]
-        elif cosine < 0:
-            row[:4] *= -1
-    states = np.array([track_state.state for track_state, _ in seen])
-    turning, moving = np.s_[:, :, :4], np.s_[:, :, 4:]
-    for part, new, to_rad in (
-        (turning, measured[:, :4], 2.0),
-        (moving, measured[:, 4:], [8, 8, 2] / np.abs(measured[:, 6:])),
-    ):
-        states[part][:, 0], states[part][:, 1] = smooth(states[part][:, 0], states[part][:, 1], new, to_rad, elapsed_s)
-    states[:, 0, :4] = rotations.normalise(states[:, 0, :4])
-    quaternions = states[:, 0, :4] * np.copysign(1, states[:, 0, 3:4])
-    for (track_state, raw), state, quaternion, rotation in zip(
-        seen, states, quaternions, rotations.to_matrix(quaternions), strict=True
-    ):
-        translation = None if raw.translation_m is None else state[0, 4:] - rotation @ track_state.symmetry.centre_m
-        track_state.state, track_state.pose = (
-            state,
-            Pose(raw.label, raw.score, raw.box_xyxy.copy(), rotation.copy(), quaternion.copy(), translation),
-        )
+
+
+def _fitted(measured: dict[TrackState, Estimate]) -> list[Estimate]:
+    return [estimate for estimate in measured.values() if estimate.fit]
+
+
+def _checked_time(time_s: Any) -> float:
+    if not isinstance(time_s, int | float | np.number) or not math.isfinite(time_s):
+        raise InputError(f"time_s must be a number of seconds, or None for now; got {time_s!r}.")
+    return float(time_s)

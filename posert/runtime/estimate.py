@@ -1,0 +1,53 @@
+"""What the stages pass forward about one object in one frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from posert.arrays import Array
+from posert.model.model import ObjectModel
+
+RIGHT_DEG, RIGHT_SHARE = 15.0, 0.05
+"""A pose with a translation is right within this angle, and with its middle within this share of its distance."""
+FOUND_SCORE = 0.5
+"""An object counts as found, or as tracked, when its pose is more likely right than wrong."""
+
+
+class Fit(NamedTuple):
+    """How a drawing at some pose compared with the frame."""
+
+    covariance: Array
+    """(6, 6) of the middle's position and of a turn about the middle, in the camera frame."""
+    visible: float
+    used_depth: bool
+    log_odds: float
+    """That the pose is right."""
+    reach_log_odds: float
+    """That more steps can make it right."""
+    moved_px: float
+    """About how far the last step moved the outline, in the drawing's pixels."""
+    features: Array
+    """What the log odds are weighed from."""
+
+
+@dataclass(eq=False, slots=True)
+class Estimate:
+    """A pose in the making. Unlike a `Pose`, it places the object's middle, and not its origin."""
+
+    obj: ObjectModel
+    rotation: Array
+    centre_m: Array | None
+    """None without a camera or a shape."""
+    box_xyxy: Array
+    score: float = 0.0
+    presence: float = 0.0
+    """The log odds, before any refinement, that the object is there at all."""
+    fit: Fit | None = None
+    descriptors: Array | None = None
+    """What the codebook was searched for, to ask it for other rotations."""
+
+    @property
+    def is_found(self) -> bool:
+        """Whether to believe in it. With no fit, the score speaks only of the rotation."""
+        return self.score >= FOUND_SCORE if self.fit else self.presence > 0

@@ -1,0 +1,93 @@
+"""From boxes to first poses: crop, run the pose network, and place."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.geometry import rotations
+from posert.geometry.boxes import TO_CENTRE, TO_SIZE, shorter_side
+from posert.geometry.crop import crop, face_boxes, with_depth
+from posert.model.model import Model
+from posert.runtime.estimate import Estimate
+from posert.runtime.observation import Observation
+from posert.runtime.predict.flip_averaging import FlipAveraging
+from posert.runtime.predict.placement import place
+from posert.runtime.predict.predictions import PoseDecoder
+
+_BLANK_RANGE = 3
+_OTHER_ROTATIONS = {"trained": 8, "added": 150}
+_WIDER = 0.2  # of the box, on each side
+_OUTWARD = np.array([-1, -1, 1, 1])
+
+
+class Predictor:
+    """Runs the pose network on boxes. With `flips`, it averages each crop with its turned or mirrored twin."""
+
+    def __init__(self, model: Model, decoder: PoseDecoder, *, flips: bool, tightens: bool) -> None:
+        self._model, self._decoder, kind = model, decoder, model.settings.second_look
+        self._flip_averaging = FlipAveraging(kind, model.objects) if kind and flips else None
+        self.tightens = tightens
+        """Whether the network can say where in a crop the object's box is."""
+
+    def __call__(
+        self, observation: Observation, boxes_xyxy: Array, objects: Array | None, *, tighten: bool, flips: bool = True
+    ) -> list[Estimate]:
+        """Return an estimate for each box, placed in that box or, with `tighten`, in the one that the network sees.
+
+        `objects` (n,) says what each box shows, with -1 where that is not known.
+        """
+        if not len(boxes_xyxy):
+            return []
+        frame, camera, depth_m, _ = observation
+        views = face_boxes(boxes_xyxy, camera)
+        crops = crop(frame, views, self._model.settings.crop_px)
+        is_blank = np.ptp(crops[:, ::5, ::5, 1].reshape(len(crops), -1), 1) < _BLANK_RANGE
+        if self._model.settings.rgbd and depth_m is not None:
+            crops = with_depth(crops, depth_m, views)
+        averaging = self._flip_averaging if flips else None
+        found = averaging(self._decoder, crops, objects) if averaging else self._decoder(crops, objects)
+        if tighten and self.tightens and found.boxes_xyxy is not None:
+            tight = views.boxes_in_frame(found.boxes_xyxy)
+            boxes_xyxy = np.where((shorter_side(tight) > 1)[:, None], tight, boxes_xyxy)
+        matrices = rotations.to_matrix(rotations.multiply(views.turn_xyzw, found.quaternions_xyzw))
+        scores, presence = (found.scores * ~is_blank).tolist(), np.where(is_blank, -20, found.presence).tolist()
+        estimates = []
+        for row, index in enumerate(found.objects.tolist()):
+            obj, box = self._model.objects[index], boxes_xyxy[row].copy()
+            centre_m = place(obj.shape, matrices[row, None], box, camera)[0] if obj.shape and camera else None
+            descriptor = None if found.descriptors is None else found.descriptors[row]
+            estimates.append(Estimate(obj, matrices[row], centre_m, box, scores[row], presence[row], None, descriptor))
+        return estimates
+
+    def alternatives(self, observation: Observation, first: Estimate, hint_xyxy: Array, index: int) -> list[Estimate]:
+        """Return other starts for a box whose first is in doubt. `index` is its object, or -1 if that is open.
+
+        The box may be loose, or hold only a part, so it is tried at other sizes. The codebook offers other rotations.
+        """
+        hints = _other_boxes(hint_xyxy, observation.frame_bgr.shape)
+        reframed = self(observation, hints, np.full(len(hints), index, np.int32), tighten=True, flips=False)
+        rivals = {each.obj: each for each in sorted([first, *reframed], key=lambda each: each.presence)}
+        turned = [start for each in rivals.values() for start in self._other_rotations(observation, each, hint_xyxy)]
+        return [each for each in reframed if each.centre_m is not None] + turned
+
+    def _other_rotations(self, observation: Observation, estimate: Estimate, hint_xyxy: Array) -> list[Estimate]:
+        obj, camera = estimate.obj, observation.camera
+        if not (obj.codebook and obj.shape and camera) or estimate.descriptors is None:
+            return []
+        is_added = obj.spec.head is None  # the network knows neither its descriptors nor its box well
+        box_xyxy = hint_xyxy if is_added else estimate.box_xyxy
+        count = _OTHER_ROTATIONS["added" if is_added else "trained"]
+        modes = obj.codebook.modes(estimate.descriptors, count, obj.spec.symmetry)
+        matrices = rotations.to_matrix(rotations.multiply(face_boxes(box_xyxy[None], camera).turn_xyzw, modes))
+        centres_m = place(obj.shape, matrices, box_xyxy, camera)
+        return [replace(estimate, rotation=r, centre_m=c) for r, c in zip(matrices, centres_m, strict=True)]
+
+
+def _other_boxes(box_xyxy: Array, frame_shape: Sequence[int]) -> Array:
+    """Return a box as it is, smaller and larger, and drawn out on each side in turn, most where the frame cuts it."""
+    reach = np.tile(box_xyxy.dot(TO_SIZE), 2) * _OUTWARD
+    is_cut = np.abs(box_xyxy - [0, 0, frame_shape[1], frame_shape[0]]) < 0.06 * np.abs(reach)
+    scaled = np.tile(box_xyxy.dot(TO_CENTRE), 2) + np.outer([0.5, 0.5 - _WIDER / 2, 0.5 + _WIDER], reach)
+    return np.vstack([scaled, box_xyxy + np.diag(reach * np.where(is_cut, 4 * _WIDER, 2 * _WIDER))])

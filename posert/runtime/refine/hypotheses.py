@@ -1,0 +1,85 @@
+"""The best of several refined poses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.geometry import boxes, rotations
+from posert.runtime.estimate import Estimate
+from posert.runtime.observation import Observation
+from posert.runtime.predict.placement import outline_box
+from posert.runtime.refine.refiner import Refiner
+
+_SAME_DEG = 20.0
+_LEAST_COVERED = 0.5
+_RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
+_ROUNDS = ((6, 2), (3, 3))  # how many go on, and for how many more steps
+
+
+def best_of(
+    refiner: Refiner, observation: Observation, refined: Estimate, others: Sequence[Estimate], hint_xyxy: Array
+) -> Estimate:
+    """Race other starts for one box against an estimate that is refined already.
+
+    Where two different poses both fit, the winner's score is only its share.
+    """
+    racing = refiner.step(observation, others)
+    for count, steps in _ROUNDS:
+        racing = refiner(observation, _distinct(sorted(racing, key=_promise, reverse=True), count), steps)
+    finished = [each for each in (refined, *racing) if explains(observation, each, hint_xyxy)]
+    if not finished:
+        refined.score = 0.0
+        return refined
+    best, *rivals = _distinct(sorted(finished, key=_log_odds, reverse=True), len(finished))
+    best.score = math.exp(_log_odds(best)) / (1 + sum(math.exp(_log_odds(each)) for each in (best, *rivals)))
+    return best
+
+
+def search_around(
+    refiner: Refiner, observation: Observation, start: Estimate, refined: Estimate, steps: int
+) -> Estimate:
+    """Look on a ring around a start that led to a poor fit, since the network sees only a little way to each side."""
+    assert start.obj.shape is not None and start.centre_m is not None
+    if not refined.fit or refined.fit.visible == 0:
+        return refined
+    ring_m = _RING.dot(rotations.facing(start.centre_m).T) * start.obj.shape.radius_m
+    racing = refiner.step(observation, [replace(start, centre_m=start.centre_m + shift_m) for shift_m in ring_m])
+    racing = refiner(observation, sorted(racing, key=_promise, reverse=True)[:2], steps)
+    return max(refined, *racing, key=_log_odds)
+
+
+def explains(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> bool:
+    """Say whether a pose is of the thing in a box, and has not slid onto a neighbour."""
+    return bool(boxes.covered(outline_box(estimate, observation)[None], hint_xyxy[None])[0, 0] > _LEAST_COVERED)
+
+
+def are_alike(a: Estimate, b: Estimate) -> bool:
+    """Say whether two estimates are of one object in nearly one pose."""
+    if a.obj is not b.obj:
+        return False
+    if a.obj.shape and a.centre_m is not None and b.centre_m is not None:
+        sideways_m = np.linalg.norm(a.centre_m - b.centre_m * (a.centre_m[2] / b.centre_m[2]))
+        if sideways_m > 0.4 * a.obj.shape.radius_m or not 0.85 < a.centre_m[2] / b.centre_m[2] < 1 / 0.85:
+            return False
+    return bool(a.obj.spec.symmetry.angle_deg(*rotations.from_matrix(np.array([a.rotation, b.rotation]))) < _SAME_DEG)
+
+
+def _distinct(ranked: Sequence[Estimate], count: int) -> list[Estimate]:
+    kept: list[Estimate] = []
+    for estimate in ranked:
+        if len(kept) < count and not any(are_alike(estimate, other) for other in kept):
+            kept.append(estimate)
+    return kept
+
+
+def _log_odds(estimate: Estimate) -> float:
+    assert estimate.fit is not None
+    return estimate.fit.log_odds
+
+
+def _promise(estimate: Estimate) -> float:
+    assert estimate.fit is not None
+    return estimate.fit.reach_log_odds

@@ -1,0 +1,67 @@
+"""From the cells' offsets to a change of pose.
+
+A change has six numbers, in the virtual camera that faces the object: a rotation vector about the object's middle,
+the middle's shift in x and y in pixels, and the share by which its distance grows.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array
+
+PRIOR_DEVIATION = np.array([0.5, 0.5, 0.5, 20, 20, 0.3])
+"""How far a start may be from the truth. This damps whatever the picture leaves open."""
+
+_PRIOR = np.diag(1 / PRIOR_DEVIATION**2)
+_TAILS = 4.0
+
+
+class Step(NamedTuple):
+    """One row per drawing."""
+
+    change: Array
+    """(n, 6)"""
+    covariance: Array
+    """(n, 6, 6)"""
+    misfit: Array
+    """(n,) the cells' mean squared error after the change, in their own deviations."""
+
+
+def jacobians(cells: Array, focal_px: Array) -> Array:
+    """Return (n, 6, 2, cells) float32: how far each number of a change moves each cell, in x and y."""
+    u, v, depth = cells[:, 0], cells[:, 1], cells[:, 2]
+    inverse_focal = (1 / focal_px[:, None]).astype(np.float32)
+    nearness = 1 / (1 + depth * inverse_focal)
+    lever, bent_u, bent_v = depth * nearness, u * inverse_focal, v * inverse_focal
+    rows = np.zeros((len(cells), 6, 2, cells.shape[2]), np.float32)
+    rows[:, 0, 0], rows[:, 0, 1] = -bent_u * v, -lever - bent_v * v
+    rows[:, 1, 0], rows[:, 1, 1] = lever + bent_u * u, bent_u * v
+    rows[:, 2, 0], rows[:, 2, 1] = -v, u
+    rows[:, 3, 0] = rows[:, 4, 1] = nearness
+    rows[:, 5] = cells[:, :2] * -nearness[:, None]
+    return rows
+
+
+def solve_cells(cells: Array, focal_px: Array, outputs: Mapping[str, Array], weights: Array) -> Step:
+    """Take one damped Gauss-Newton step on the cells' offsets, reweighted once against outliers."""
+    count = len(cells)
+    system = np.concatenate([jacobians(cells, focal_px), outputs["offsets"][:, None]], 1)
+    root = outputs["root"].reshape(count, 1, 2, 2, -1) * weights[:, None, None, None]
+    system = root[:, :, :, 0] * system[:, :, :1] + root[:, :, :, 1] * system[:, :, 1:]  # (n, 7, 2, cells) whitened
+    flat, share = system.reshape(count, 7, -1), independent_share(outputs["fit"][:, 2:, None].astype(float))
+    normal = flat[:, :6] @ flat.transpose(0, 2, 1) * share
+    change = np.linalg.solve(normal[..., :6] + _PRIOR, normal[..., 6:])
+    misfit = np.square(flat[:, 6:] - change.astype(np.float32).transpose(0, 2, 1) @ flat[:, :6])
+    misfit = misfit.reshape(count, 2, -1).sum(1)
+    trust = (_TAILS + 2) / (_TAILS + 2 + misfit)
+    normal = (system[:, :6] * trust[:, None, None]).reshape(count, 6, -1) @ flat.transpose(0, 2, 1) * share
+    covariance = np.linalg.inv(normal[..., :6] + _PRIOR)
+    return Step((covariance @ normal[..., 6:])[..., 0], covariance, misfit.sum(1) / (weights.sum(1) + 1))
+
+
+def independent_share(output: Array) -> Array:
+    """Read the network's word on how much of the cells' information counts, given that neighbours err together."""
+    share: Array = np.exp(np.minimum(np.maximum(output, -6), 3) - 2)
+    return share

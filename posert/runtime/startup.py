@@ -1,0 +1,133 @@
+"""Starting a model's networks, its search, its detector and the refiner."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from posert.arrays import Array, Network
+from posert.backends.choice import Chosen, choose
+from posert.backends.runner import NetworkSpec
+from posert.backends.self_check import probe_inputs
+from posert.backends.table import BACKEND_NAMES, PRECISIONS
+from posert.codebooks.search import FaissSearch, Search
+from posert.errors import BackendError, InputError, ModelError
+from posert.model.file import load_model
+from posert.model.model import REFINER, Model
+from posert.runtime.detect.detector import Finder, OwnDetector
+from posert.runtime.pipeline import Pipeline
+from posert.runtime.predict.descriptor import DescriptorDecoder
+from posert.runtime.predict.predictions import PoseDecoder
+from posert.runtime.predict.predictor import Predictor
+from posert.runtime.predict.viewpoint import ViewpointDecoder
+from posert.runtime.refine.pairs import PAIR_PX
+from posert.runtime.refine.refiner import Refiner
+
+SEARCHES = ("auto", "faiss-cpu", "faiss-gpu", "graph")
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of `PoseEstimator`, checked."""
+
+    backend: str
+    precision: str
+    threads: int | None
+    search: str
+    detector: str | PathLike[str] | None
+    detector_classes: Mapping[str, str] | None
+    refine: bool
+    refiner: str | PathLike[str] | None
+    looks: int
+
+    def __post_init__(self) -> None:
+        for name, choices in (("backend", BACKEND_NAMES), ("precision", PRECISIONS), ("search", SEARCHES)):
+            if getattr(self, name) not in choices:
+                raise InputError(f"Unknown {name} {getattr(self, name)!r}. Choose from {', '.join(choices)}.")
+        if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= 1024):
+            raise InputError(f"threads must be a whole number from 1, or None for all cores; got {self.threads!r}.")
+        if self.looks not in (1, 2):
+            raise InputError(f"looks must be 1 or 2; got {self.looks!r}.")
+        if self.detector_classes and self.detector is None:
+            raise InputError("detector_classes maps the classes of an outside detector. Pass that detector too.")
+
+
+class Started(NamedTuple):
+    """The stages, and what they run on."""
+
+    pipeline: Pipeline
+    backend: str
+    precision: str
+    search: str | None
+
+
+def open_network(model: Model, network: str, backend: str, precision: str, threads: int | None = None) -> Chosen:
+    """Start one of a model's networks."""
+    graphs = {kind: model.graphs[network, "int8" if kind == "int8" else "fp32"] for kind in model.precisions(network)}
+    if precision != "auto" and precision not in graphs:
+        notes = [v.note for v in model.settings.verdicts if (v.network, v.precision) == (network, precision)]
+        why = f"it failed the accuracy gate ({notes[0]})" if notes else "run pose-export with --precision and --calib"
+        raise BackendError(
+            f"The {network} network has no {precision} form: {why}. It has {', '.join(graphs)}. "
+            "With the precision auto, each network runs in its fastest."
+        )
+    batches = (1,) if network == "detector" else (1, 4, 8, 16, 32)
+    return choose(
+        NetworkSpec(network, graphs, lambda: probe_inputs(model, network), batches, threads), backend, precision
+    )
+
+
+def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Started:
+    """Start everything, leaving it to `resources` to close."""
+
+    def kept(chosen: Chosen) -> Chosen:
+        resources.callback(chosen.runner.close)
+        return chosen
+
+    pose = kept(open_network(model, "pose", options.backend, options.precision, options.threads))
+    # Once the pose network has fallen back, the others need not try what it could not use.
+    backend = "cpu" if pose.backend == "cpu" else options.backend
+
+    def start_network(owner: Model, name: str) -> Network:
+        return kept(open_network(owner, name, backend, options.precision, options.threads)).runner
+
+    def start_graph(graph: bytes, examples: list[Array], batches: tuple[int, ...] = (1,), on: str = backend) -> Network:
+        spec = NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, options.threads)
+        return kept(choose(spec, on, "fp32")).runner
+
+    decoder: PoseDecoder = ViewpointDecoder(model.objects, pose.runner)
+    search: Search | None = None
+    if model.settings.family == "descriptor":
+        codebooks = [obj.codebook for obj in model.objects if obj.codebook]
+        if options.search == "graph":
+            from posert.codebooks.graph_search import GraphSearch
+
+            search = GraphSearch(
+                codebooks, lambda graph, examples: start_graph(graph, examples, (1, 8, 32), pose.backend)
+            )
+        else:
+            search = FaissSearch(codebooks, gpu=options.search == "faiss-gpu")
+        resources.enter_context(closing(search))
+        decoder = DescriptorDecoder(model.objects, pose.runner, search, refined=options.refine)
+    is_trained = search is not None and any(obj.spec.head is not None for obj in model.objects)
+    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=is_trained and "box" in pose.runner.outputs)
+
+    find: Finder | None = None
+    if options.detector is not None:
+        from posert.runtime.detect.external_detector import OutsideDetector
+
+        find = OutsideDetector(Path(options.detector), model.labels, start_graph, options.detector_classes)
+    elif model.settings.detector_wh:
+        find = OwnDetector(model.objects, start_network(model, "detector"), model.settings.detector_wh)
+
+    refine = None
+    if options.refine and any(obj.shape for obj in model.objects):
+        refiner = load_model(Path(options.refiner or REFINER))
+        if refiner.settings.calibration is None or refiner.settings.crop_px != PAIR_PX:
+            raise ModelError(f"{options.refiner} is no refiner. Pass a file from pose-train refiner and pose-export.")
+        refine = Refiner(start_network(refiner, "refiner"), refiner.settings.calibration)
+    return Started(
+        Pipeline(model, find, predict, refine), pose.backend, pose.precision, search.name if search else None
+    )

@@ -1,0 +1,103 @@
+"""What is remembered of one tracked object."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.geometry import rotations
+from posert.geometry.boxes import TO_CENTRE, TO_SIZE
+from posert.runtime.estimate import Estimate
+from posert.runtime.observation import Observation
+from posert.runtime.pose import Pose
+from posert.runtime.predict.placement import outline_box, place
+from posert.runtime.results import as_pose
+from posert.runtime.track.filter import PoseFilter
+
+_BOX_DEVIATIONS = np.array([0.1, 0.1, 0.15, 0.15, 0.15, 0.15])  # in half sides of the box, and radians
+
+
+class TrackState:
+    """An id, a filter and the last measurement.
+
+    A refined object is filtered in the base frame, so that it rests while the camera moves. Any other is filtered
+    in the picture, with its box's centre and size for a position.
+    """
+
+    pose: Pose
+    raw: Pose | None
+    seen_s: float
+
+    def __init__(self, number: int, first: Estimate) -> None:
+        """`measure` must follow."""
+        self.id, self.last, self.measurements, self.misses = number, first, 0, 0
+        self.lead: Estimate | None = None
+        """While lost, a fit too poor to report that is still the best place to look."""
+        self._filter: PoseFilter | None = None
+
+    def expected(self, base_from_camera: Array, time_s: float | None) -> Estimate:
+        """Return where the object should be at a time, or with None where it last was."""
+        assert self._filter is not None
+        rotation, centre = self._filter.predict(self.seen_s if time_s is None else time_s)
+        if self.last.fit is None:
+            return replace(self.last, rotation=rotation, box_xyxy=_moved_box(self.last.box_xyxy, centre))
+        turn = base_from_camera[:3, :3].T
+        return replace(self.last, rotation=turn.dot(rotation), centre_m=turn.dot(centre - base_from_camera[:3, 3]))
+
+    def measure(self, measured: Estimate, observation: Observation, base_from_camera: Array, time_s: float) -> None:
+        """Take in this frame's estimate."""
+        if self._filter is not None:
+            measured = _nearest_equivalent(measured, self.expected(base_from_camera, time_s).rotation)
+        rotation, centre, covariance, radius = _filtered_form(measured, base_from_camera)
+        if self._filter is None or self.misses > 1 or (measured.fit is None) != (self.last.fit is None):
+            self._filter, self.measurements = PoseFilter(rotation, centre, covariance, radius, time_s), 0
+        else:
+            self._filter.update(rotation, centre, covariance, time_s)
+        self.last, self.seen_s, self.misses, self.lead = measured, time_s, 0, None
+        self.measurements += 1
+
+        smooth = self.expected(base_from_camera, None)
+        if smooth.fit is not None:  # the fit vouches for the measured pose, so the way from there is added doubt
+            lag = (self._filter.gap(rotation, centre).reshape(2, 3).dot(base_from_camera[:3, :3])).ravel()
+            smooth.fit = smooth.fit._replace(covariance=smooth.fit.covariance + np.outer(lag, lag))
+            smooth.box_xyxy = outline_box(smooth, observation)
+        elif smooth.obj.shape and observation.camera:
+            smooth.centre_m = place(smooth.obj.shape, smooth.rotation[None], smooth.box_xyxy, observation.camera)[0]
+        self.pose, self.raw = as_pose(smooth, observation), as_pose(measured, observation)
+
+    def miss(self) -> None:
+        """Note a frame with no good measurement."""
+        self.misses, self.raw = self.misses + 1, None
+
+
+def _filtered_form(estimate: Estimate, base_from_camera: Array) -> tuple[Array, Array, Array, float]:
+    """Return the rotation, position, covariance and radius that the filter works with."""
+    if estimate.fit is None or estimate.obj.shape is None or estimate.centre_m is None:
+        half_side = float(estimate.box_xyxy.dot(TO_SIZE).mean()) / 2
+        covariance = np.diag(np.square(_BOX_DEVIATIONS * np.repeat([half_side, 1], 3)))
+        return estimate.rotation, np.append(estimate.box_xyxy.dot(TO_CENTRE), half_side), covariance, half_side
+    turn, both = base_from_camera[:3, :3], np.zeros((6, 6))
+    both[:3, :3] = both[3:, 3:] = turn
+    centre_m, covariance = (
+        turn.dot(estimate.centre_m) + base_from_camera[:3, 3],
+        both.dot(estimate.fit.covariance).dot(both.T),
+    )
+    return turn.dot(estimate.rotation), centre_m, covariance, estimate.obj.shape.radius_m
+
+
+def _moved_box(box_xyxy: Array, position: Array) -> Array:
+    size = box_xyxy.dot(TO_SIZE)
+    half = size * (max(position[2], 1) / size.mean())
+    return np.concatenate([position[:2] - half, position[:2] + half])
+
+
+def _nearest_equivalent(estimate: Estimate, reference: Array) -> Estimate:
+    """Turn a symmetric object to the equivalent pose that is nearest a rotation, so that it never flips."""
+    symmetry, shape = estimate.obj.spec.symmetry, estimate.obj.shape
+    if len(symmetry.sampled_xyzw) == 1:
+        return estimate
+    rotation = rotations.to_matrix(symmetry.nearest(*rotations.from_matrix(np.array([estimate.rotation, reference]))))
+    if shape is None or estimate.centre_m is None:
+        return replace(estimate, rotation=rotation)
+    centre_m = estimate.centre_m + (estimate.rotation - rotation).dot(symmetry.centre_m - shape.centre_m)
+    return replace(estimate, rotation=rotation, centre_m=centre_m)
