@@ -1,10 +1,12 @@
 """Measuring how far a variant of a network moves its answers."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from posert.arrays import Array, Network
+from posert.calib.deviation import MOST_CHANGED, Deviation
+from posert.calib.refiner_comparator import RefinerComparator
 from posert.calib.samples import Samples
 from posert.codebooks.search import FaissSearch
 from posert.geometry import boxes
@@ -15,19 +17,8 @@ from posert.runtime.predict.predictions import Predictions
 from posert.runtime.predict.viewpoint import ViewpointDecoder
 
 # Independent errors add in squares: 1.3 degrees raises an error of 3 by under 0.3.
-MOST_MEDIAN_DEG, MOST_P95_DEG, MOST_CHANGED, MOST_WORSE_DEG = 1.3, 5.0, 0.02, 0.5
+MOST_MEDIAN_DEG, MOST_P95_DEG, MOST_WORSE_DEG = 1.3, 5.0, 0.5
 _SURE, _FEWEST_SURE = 0.5, 8
-
-
-class Deviation(NamedTuple):
-    """A variant against the reference."""
-
-    median_deg: float | None
-    p95_deg: float | None
-    changed: float
-    faults: list[str]
-    """The limits that it breaks."""
-    note: str = ""
 
 
 class Comparator(Protocol):
@@ -44,13 +35,12 @@ class Comparator(Protocol):
 def comparator_for(
     model: Model, name: str, samples: Samples, reference: Network, *, everything: bool = False
 ) -> Comparator:
-    """Return the judge for one of a model's networks. With `everything`, unsure answers count too."""
-    least = 0.0 if everything else _SURE
-    return (
-        _DetectorComparator(samples, reference)
-        if name == "detector"
-        else _PoseComparator(model, samples, reference, least)
-    )
+    """Return the comparator for one of a model's networks. With `everything`, unsure answers count too."""
+    if name == "refiner":
+        return RefinerComparator(samples.images, reference, everything=everything)
+    if name == "detector":
+        return _DetectorComparator(samples, reference)
+    return _PoseComparator(model, samples, reference, 0.0 if everything else _SURE)
 
 
 def too_little_evidence(comparator: Comparator) -> str | None:

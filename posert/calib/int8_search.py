@@ -10,10 +10,11 @@ import numpy as np
 from posert.arrays import Array, Network
 from posert.backends.cpu import CpuRunner
 from posert.calib import quantise
-from posert.calib.comparators import Comparator, Deviation, too_little_evidence
+from posert.calib.comparators import Comparator, too_little_evidence
+from posert.calib.deviation import Deviation
 from posert.calib.reports import cpu_latency_ms, make_report
 from posert.calib.rounding import round_layers
-from posert.graphs.variants import variant
+from posert.graphs.variants import for_cpu, for_tensorrt
 from posert.model.manifest import PrecisionReport
 
 _MOST_IN_FLOAT = 0.5
@@ -56,12 +57,12 @@ def gate_int8(
 
 
 def _on_cpu(int8_graph: bytes) -> CpuRunner:
-    return CpuRunner(variant(int8_graph, "cpu", "int8"))
+    return CpuRunner(for_cpu(int8_graph, "int8"))
 
 
 def _worst_deviation(int8_graph: bytes, comparators: Sequence[Comparator]) -> Deviation:
     """Judge the graph as a CPU runs it, and with the arithmetic that TensorRT would use."""
-    on_cpu, as_tensorrt = _on_cpu(int8_graph), CpuRunner(variant(int8_graph, "tensorrt", "int8"), literal=True)
+    on_cpu, as_tensorrt = _on_cpu(int8_graph), CpuRunner(for_tensorrt(int8_graph, "int8"), literal=True)
     deviations = []
     for comparator, network in product(comparators, (on_cpu, as_tensorrt)):
         deviations.append(comparator(network))

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from posert.arrays import Array, Network
-from posert.calib.comparators import Deviation
+from posert.calib.deviation import Deviation
 from posert.model.manifest import PrecisionReport
 
 

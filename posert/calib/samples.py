@@ -14,7 +14,7 @@ from posert.data.datasets import is_labelled, read_dataset
 from posert.data.images import read_image
 from posert.data.sample import Sample, by_frame, crop_samples
 from posert.errors import InputError
-from posert.evaluation.bop_labels import relabel
+from posert.evaluation.bop_labels import match_objects, relabel
 from posert.geometry.crop import crop, face_boxes
 from posert.model.model import Model
 from posert.onboarding.codebook_crops import photographed_crops
@@ -57,10 +57,12 @@ class Samples:
 
 def gather(model: Model, data: Path) -> dict[str, Samples]:
     """Read a labels CSV, a BOP folder, a folder of images or a video, for each of a model's networks."""
+    if model.settings.family == "refiner":
+        raise InputError("A refiner is calibrated on the pairs in its checkpoint. Leave out --calib.")
     if is_labelled(data):
         rows = [
             row
-            for row in relabel(read_dataset(data, "train", need_poses=False), model, data)
+            for row in relabel(read_dataset(data, "train", need_poses=False), match_objects(model, data))
             if row.label in ("", *model.labels)
         ]
         if not rows:

@@ -17,11 +17,13 @@ from posert.cli.command import (
     check_writable,
     force_option,
     guarded,
+    mesh_options,
     object_options,
     options,
     print_table,
 )
 from posert.cli.outputs import check_model_output, objects_of
+from posert.errors import InputError
 from posert.files import locked
 
 if TYPE_CHECKING:
@@ -87,6 +89,30 @@ def add(model: Path, output: Path | None, force: bool, upright: bool, **given: A
         sources.paths(),
         force=force,
     )
+
+
+@main.command(cls=ListCommand)
+@click.argument("model", type=EXISTING)
+@mesh_options
+@_output
+@guarded
+def mesh(model: Path, output: Path | None, force: bool, **given: Any) -> None:
+    """Give objects their meshes, to be refined against. Models of format 1 hold only a rough shape with no colour.
+
+    \b
+    Example: pose-codebook mesh drill.pose --mesh drill.ply --units mm
+    """
+    from posert.onboarding.editing import replace_meshes
+    from posert.onboarding.object_files import Sources
+
+    if not given["meshes"]:
+        raise InputError("Name the meshes: --mesh FILE, or --mesh LABEL=FILE.")
+    sources = Sources(**given, symmetries=["none"])  # each object keeps the symmetry that it has
+
+    def change(loaded: Model) -> Model:
+        return replace_meshes(loaded, sources.read())
+
+    _edit(model, output, change, lambda loaded: objects_of(change(loaded)), sources.paths(), force=force)
 
 
 @main.command()

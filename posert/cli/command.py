@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from posert import __version__
+from posert.backends.table import BACKEND_NAMES, PRECISIONS
 from posert.errors import InputError, PoseError
 
 Function = Callable[..., Any]
@@ -85,31 +86,28 @@ def _detector_classes(pairs: Sequence[str]) -> dict[str, str] | None:
 
 
 runtime_options = options(
-    click.option("--backend", type=click.Choice(["auto", "tensorrt", "cuda", "cpu"]), default="auto"),
-    click.option("--precision", type=click.Choice(["auto", "fp32", "fp16", "int8"]), default="auto"),
+    click.option("--backend", type=click.Choice(BACKEND_NAMES), default="auto"),
+    click.option("--precision", type=click.Choice(PRECISIONS), default="auto"),
     click.option("--threads", type=click.IntRange(1), help="CPU threads for the networks; by default all, up to 8."),
-    click.option("--looks", type=click.IntRange(1, 2), default=2, help="At each box; 1 is faster and less accurate."),
+    click.option("--looks", type=click.IntRange(1, 2), default=2, help="1 turns off flip averaging."),
     click.option("--detector", type=EXISTING, help="A DETR or YOLO ONNX file to find boxes with."),
-)
-detector_class_option = click.option(
-    "--detector-class",
-    "detector_classes",
-    multiple=True,
-    metavar="CLASS=LABEL",
-    callback=lambda _context, _option, pairs: _detector_classes(pairs),
-    help="Take a class of --detector for one of the model's labels, such as bottle=mustard.",
+    click.option(
+        "--detector-class",
+        "detector_classes",
+        multiple=True,
+        metavar="CLASS=LABEL",
+        callback=lambda _context, _option, pairs: _detector_classes(pairs),
+        help="Take a class of --detector for one of the model's labels, such as bottle=mustard.",
+    ),
+    click.option("--refiner", type=EXISTING, help="A .pose file from pose-train refiner, instead of the built-in one."),
 )
 force_option = click.option("--force", is_flag=True, help="Replace an output that holds something else.")
 where_option = click.option(
     "--where", multiple=True, metavar="TEST", help="Use only rows such as easy=1 or 'visible>=0.7'."
 )
-object_options = options(
+mesh_options = options(
     click.option("--mesh", "meshes", multiple=True, metavar="[LABEL=]FILE...", help="PLY, OBJ, STL, GLB, STEP, DAE..."),
-    click.option("--data", multiple=True, type=EXISTING, metavar="CSV...", help="Posed photographs."),
     click.option("--units", type=click.Choice(["m", "cm", "mm", "in"]), help="The meshes' unit; metres by default."),
-    click.option(
-        "--symmetry", "symmetries", multiple=True, metavar="[LABEL=]SPEC", help="none, z2, z or z+x2; found by default."
-    ),
     click.option(
         "--colour",
         "--color",
@@ -119,6 +117,13 @@ object_options = options(
         help="Paint meshes that have none: silver, or '#rrggbb'.",
     ),
     click.option("--shape-only", is_flag=True, help="Ignore the meshes' colours and textures."),
+)
+object_options = options(
+    mesh_options,
+    click.option("--data", multiple=True, type=EXISTING, metavar="CSV...", help="Posed photographs."),
+    click.option(
+        "--symmetry", "symmetries", multiple=True, metavar="[LABEL=]SPEC", help="none, z2, z or z+x2; found by default."
+    ),
     click.option("--upright", is_flag=True, help="Leave out the views from below an object that rests with +z up."),
     where_option,
 )
@@ -145,9 +150,6 @@ def check_writable(path: Path, suffix: str) -> None:
         raise InputError(f"Cannot write {path}: its folder is missing or read-only.")
     if path.is_dir():
         raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
-
-
-check_output = check_writable
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], text_columns: Sequence[int] = (0,)) -> None:

@@ -148,5 +148,6 @@ def _build_engines(model: Model, precision: str) -> None:
     except BackendError as error:
         _log.info("No TensorRT engine was built here. %s The file is complete; engines are built where it runs.", error)
         return
-    with PoseEstimator(model, precision=precision) as estimator:
-        _log.info("Ready on %s %s", estimator.backend, estimator.precision)
+    if model.objects:  # a refiner's engine is built with the first model that uses it
+        with PoseEstimator(model, precision=precision) as estimator:
+            _log.info("Ready on %s %s", estimator.backend, estimator.precision)

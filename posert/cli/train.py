@@ -37,8 +37,10 @@ _common = options(
     click.option("--steps", type=click.IntRange(1), help="Train exactly this many steps a stage instead."),
     click.option("--seed", type=click.IntRange(0, 2**31), default=0),
     click.option("--device", type=click.Choice(["auto", "cpu", "cuda"]), default="auto"),
-    click.option("--backgrounds", type=EXISTING, help="A folder or labels CSV of photographs to put behind renders."),
     click.option("--about", default="", help="Credit and terms, stored in the model."),
+)
+_backgrounds = click.option(
+    "--backgrounds", type=EXISTING, help="A folder or labels CSV of photographs to put behind renders."
 )
 
 
@@ -54,6 +56,7 @@ def main() -> None:
 @main.command(cls=ListCommand)
 @object_options
 @_common
+@_backgrounds
 @click.option("--rgbd", is_flag=True, help="Give the network depth too. It then needs depth_m on every frame.")
 @click.option("--detector/--no-detector", default=True, help="Also train a detector.")
 @click.option(
@@ -96,6 +99,7 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, **give
 @click.option("--cad", type=EXISTING, help="One folder of meshes per category, +z up and the front towards -y.")
 @where_option
 @_common
+@_backgrounds
 @click.option("--preset", type=click.Choice(["compact", "paper", "teacher"]), default="compact")
 @click.option("--teacher", type=EXISTING, help="A larger model's .pt file to distil from.")
 @click.option("--renders/--no-renders", default=True, help="Train on rendered pairs.")
@@ -126,6 +130,31 @@ def viewpoint(output: Path, **given: Any) -> None:
 
     budget = Budget(**_take(given, Budget))
     train_viewpoint(ViewpointRecipe(**given), budget, output, started_at)
+    _done(output, started_at)
+
+
+@main.command(cls=ListCommand)
+@click.option(
+    "--mesh", "meshes", multiple=True, metavar="FILE...", help="Scans to train on, besides generated objects."
+)
+@click.option("--units", type=click.Choice(["m", "cm", "mm", "in"]), help="The meshes' unit; metres by default.")
+@_common
+@guarded
+def refiner(output: Path, meshes: list[str], units: str | None, about: str, **given: Any) -> None:
+    """Train the network that refines every object's pose. One is built in, so you need this only to improve on it.
+
+    \b
+    Example: pose-train refiner --minutes 120 -o refiner.pt
+    """
+    started_at = time.monotonic()
+    from posert.onboarding.object_files import Sources
+
+    sources = Sources([f"{index}={mesh}" for index, mesh in enumerate(meshes)], units=units, symmetries=["none"])
+    _check_outputs(output, [*sources.paths()], dict, force=given["force"])
+    from posert.train.loop import Budget
+    from posert.train.refiner.recipe import RefinerRecipe, train_refiner
+
+    train_refiner(RefinerRecipe(sources, about), Budget(**given), output, started_at)
     _done(output, started_at)
 
 

@@ -15,7 +15,7 @@ from posert.train.checkpoint import load_checkpoint
 from posert.train.pictures import as_runtime_network
 
 _MOST_MEDIAN_DEG = 0.1
-_WEIGHT_BITS = {"pose": 11, "detector": 7}  # the pose network corrects the detector's boxes anyway
+_WEIGHT_BITS = {"pose": 11, "detector": 7, "refiner": 11}  # the pose network corrects the detector's boxes anyway
 _CHECK_BYTES = 2_000_000
 
 _log = logging.getLogger(__name__)

@@ -89,7 +89,7 @@ def _descriptor(graph: bytes, size_px: int, sources: Sources, upright: bool) -> 
         spec = ObjectSpec(
             training_object.label, 0 if "rotation" in network.outputs else None, symmetry=training_object.symmetry
         )
-        objects.append(ObjectModel(spec, codebook, *training_object.shape()))
+        objects.append(ObjectModel(spec, codebook, training_object.shape()))
     rng = np.random.default_rng(0)
     tests = [
         (*batch, index) for index, each in enumerate(training_objects) for batch in _test_crops(each, size_px, upright)

@@ -17,10 +17,13 @@ from posert.model.file import check_unpacked_size, pack, unpack
 from posert.model.model import Model
 from posert.train.descriptor.network import DescriptorNet
 from posert.train.detector.network import DetectorNet
+from posert.train.refiner.network import RefinerNet
 from posert.train.viewpoint.network import ViewpointNet
 
-_FORMAT = 1
-_NETWORKS: dict[str, type[nn.Module]] = {kind.__name__: kind for kind in (DescriptorNet, DetectorNet, ViewpointNet)}
+_FORMAT = 2
+_NETWORKS: dict[str, type[nn.Module]] = {
+    kind.__name__: kind for kind in (DescriptorNet, DetectorNet, RefinerNet, ViewpointNet)
+}
 _BRING_IT = "Export it with torch.onnx.export or torch.export.save, and pass that file to pose-export --family"
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import torch
+from PIL import Image, PngImagePlugin
 from torch import Tensor, nn
 
 from posert.arrays import Array, Network
@@ -45,4 +46,5 @@ def write_preview(batches: Sequence[tuple[Tensor, Tensor]], path: Path) -> None:
         rows += [np.hstack(tiles[start : start + across]) for start in range(0, len(tiles), across)]
     sheet = np.vstack([np.pad(row, ((0, 0), (0, _SHEET_PX - row.shape[1]), (0, 0))) for row in rows])
     with replacing(path) as file:
-        file.write(cv2.imencode(".png", sheet)[1].tobytes())
+        (mark := PngImagePlugin.PngInfo()).add_text("Software", "pose-train")  # lets the next run replace it
+        Image.fromarray(sheet[..., ::-1]).save(file, "PNG", pnginfo=mark, compress_level=1)

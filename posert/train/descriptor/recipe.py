@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from posert.arrays import Network
-from posert.data.datasets import list_photographs
+from posert.data.datasets import PREVIEW_SUFFIX, list_photographs
 from posert.errors import InputError
 from posert.geometry.symmetry import Symmetry, stack_groups
 from posert.model.manifest import ObjectSpec, Settings
@@ -24,7 +24,6 @@ from posert.train.blocks import folded, placed
 from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.descriptor.loss import DescriptorObjective, quaternion_loss
 from posert.train.descriptor.network import CROP_PX, DescriptorNet
-from posert.train.detector.false_alarms import empty_frames, with_false_evidence
 from posert.train.detector.network import INPUT_WH
 from posert.train.detector.recipe import DetectorTraining
 from posert.train.loop import Budget, Run, Stage
@@ -38,7 +37,6 @@ from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
 _POSE_SHARE = 0.75
-_CROPS_PER_FRAME = 50  # about what detecting and checking cost
 
 _log = logging.getLogger(__name__)
 
@@ -63,7 +61,7 @@ class DescriptorRecipe:
 
 def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
     """Train, build the codebooks, calibrate the score and write a checkpoint."""
-    run = Run(output, budget, repr(recipe), started_at)
+    run = Run(output, budget, recipe, started_at)
     on_gpu, training_objects = run.on_gpu, recipe.sources.read()
     photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
     start = Start(recipe.start_from, [training_object.label for training_object in training_objects])
@@ -76,7 +74,7 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         )
 
     if run.rank == 0:
-        _preview(make_training_set(0), training_objects, output.with_suffix(".preview.png"))
+        _preview(make_training_set(0), training_objects, output.with_suffix(PREVIEW_SUFFIX))
     # A short run sees few samples, so it needs less material, and a coarser codebook serves it.
     effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (2 if on_gpu else 10), 1)
     training_set = make_training_set(effort * (8 if on_gpu else 1))
@@ -106,11 +104,7 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         small_network_optimisers(network, init_mode),
         lambda: _regression_score(objective, held_out),
     )
-    # Read now, so that a broken photograph stops the run before it has trained.
-    empties = (
-        list(empty_frames(training_set, photographs, round(10 + 290 * effort))) if detection and not recipe.rgbd else []
-    )
-    reserve_s = _finishing_time_s(network, training_objects, held_out, spacing_deg, len(empties))
+    reserve_s = _finishing_time_s(network, training_objects, held_out, spacing_deg)
     if not recipe.keep_pose:
         run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
     elif init_mode != "refine":
@@ -136,9 +130,6 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         model = calibrate(
             model, [len(s.photographs) for s in training_objects], exact(as_uint8(held_out.images)), *truth
         )
-        if empties:
-            detector = as_runtime_network(folded(networks["detector"]))
-            model = with_false_evidence(model, exact, detector, empties)
         save_checkpoint(Checkpoint(model, networks, samples), output)
     run.close()
 
@@ -167,9 +158,9 @@ def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
 
 
 def _finishing_time_s(
-    network: DescriptorNet, training_objects: Sequence[TrainingObject], held_out: Crops, spacing_deg: float, frames: int
+    network: DescriptorNet, training_objects: Sequence[TrainingObject], held_out: Crops, spacing_deg: float
 ) -> float:
-    """Estimate, generously, how long the codebooks, the score and the thresholds will take."""
+    """Estimate, generously, how long the codebooks and the score will take."""
     encode, crops = as_runtime_network(folded(network)), as_uint8(held_out.images[:30])
     encode(crops)
     began = time.monotonic()
@@ -180,7 +171,7 @@ def _finishing_time_s(
         views * (training_object.mesh is not None) + 2 * len(training_object.photographs)
         for training_object in training_objects
     )
-    return float(5 + 1.3 * per_crop_s * (count + len(held_out.images) + _CROPS_PER_FRAME * frames))
+    return float(5 + 1.3 * per_crop_s * (count + len(held_out.images)))
 
 
 def _learn_objects(
@@ -195,5 +186,5 @@ def _learn_objects(
     for head, training_object in enumerate(training_objects):
         crops = training_object.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg)
         spec = ObjectSpec(training_object.label, head, classes.get(training_object.label), training_object.symmetry)
-        objects.append(ObjectModel(spec, build_codebook(network, crops), *training_object.shape()))
+        objects.append(ObjectModel(spec, build_codebook(network, crops), training_object.shape()))
     return tuple(objects)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from posert.arrays import Array
-from posert.data.datasets import list_photographs, read_dataset
+from posert.data.datasets import PREVIEW_SUFFIX, list_photographs, read_dataset
 from posert.data.sample import select
 from posert.errors import InputError
 from posert.geometry import rotations
@@ -63,7 +63,7 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
         raise InputError("Renders need CAD models. Pass --cad DIR, or --no-renders to train on photographs alone.")
     if not (recipe.renders or recipe.photographs) or not (recipe.rgb_net or has_pd_net):
         raise InputError("These switches leave no data or no network. PD-Net needs renders.")
-    run = Run(output, budget, repr(recipe), started_at)
+    run = Run(output, budget, recipe, started_at)
     samples = select([sample for path in recipe.data for sample in read_dataset(path, "train")], recipe.where)
     labels = sorted({sample.label for sample in samples})
     grouped = [[sample for sample in samples if sample.label == label] for label in labels]
@@ -92,7 +92,7 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
     held_out = data.crops(data.photographed, round(64 + 700 * effort), held_out=True)
     if run.rank == 0:
         shown = data.batch(16 * recipe.renders, 16).images
-        write_preview([(shown, torch.zeros(len(shown), 0, 4))], output.with_suffix(".preview.png"))
+        write_preview([(shown, torch.zeros(len(shown), 0, 4))], output.with_suffix(PREVIEW_SUFFIX))
 
     size = (256 if on_gpu else 16) // (4 if recipe.preset == "paper" else 1)
     renders = (size // 2 if recipe.photographs else size) * recipe.renders

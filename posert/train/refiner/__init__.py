@@ -1,0 +1,1 @@
+"""The one network that refines every object's pose."""
