@@ -122,7 +122,7 @@ def _as_stated(sample: Sample, info: dict[str, Any]) -> Sample | None:
     x, y, width, height = numbers(info, "bbox_obj", 4)
     if width <= 0 or height <= 0:  # how BOP marks an object that is out of view
         return None
-    visible = {"visible": str(numbers(info, "visib_fract", 1)[0])}
+    visible = {"visible": str(numbers(info, "visib_fract", 1)[0])} if "visib_fract" in info else {}
     return replace(sample, box_xyxy=np.array([x, y, x + width, y + height]), columns={**sample.columns, **visible})
 
 

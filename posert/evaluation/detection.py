@@ -41,14 +41,31 @@ class DetectionScores:
                 azimuths = rotations.to_angles(np.array([pose.quaternion_xyzw, sample.quaternion_xyzw]))[:, 0]
                 right = [metrics.same_azimuth_bin(azimuths[0], azimuths[1], views) for views in _VIEWS]
             self._ranked[str(pose.label)].append([pose.score, *right])
-        self._outcomes += [
-            self._truth.outcome(sample, found.get(sample)) for sample in samples if sample in self._selected
-        ]
+        recalls, width_px = self._bop_recalls(samples, poses, frame_bgr.shape[1]), frame_bgr.shape[1]
+        for sample in filter(self._selected.__contains__, samples):
+            outcome = self._truth.outcome(sample, found.get(sample), width_px)
+            if outcome.mssd_recall is not None:
+                mssd, mspd = recalls.get(sample, (0.0, 0.0))
+                outcome = outcome._replace(mssd_recall=mssd, mspd_recall=mspd)
+            self._outcomes.append(outcome)
         self._frames, self._poses, self._matched = (
             self._frames + 1,
             self._poses + len(poses),
             self._matched + len(found),
         )
+
+    def _bop_recalls(
+        self, samples: Sequence[Sample], poses: Sequence[Pose], width_px: int
+    ) -> dict[Sample, tuple[float, float]]:
+        """BOP ignores boxes. It takes as many poses of a label as there are objects, and gives each the nearest."""
+        recalls: dict[Sample, tuple[float, float]] = {}
+        for pose in poses:
+            free = [s for s in samples if s.label == pose.label and s in self._selected and s not in recalls]
+            outcomes = [self._truth.outcome(sample, pose, width_px) for sample in free]
+            pairs = [(outcome.mssd_recall or 0.0, outcome.mspd_recall or 0.0) for outcome in outcomes]
+            if pairs:
+                recalls[free[pairs.index(max(pairs))]] = max(pairs)
+        return recalls
 
     def summary(self, *, with_avp: bool) -> dict[str, Any]:
         """Return the figures. AVP is average precision where the azimuth's bin must be right too."""

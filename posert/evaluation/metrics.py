@@ -8,6 +8,7 @@ import numpy as np
 from posert.arrays import Array
 
 THRESHOLDS_DEG = (5, 10, 15, 20, 30, 40, 45)
+SURE_SCORE = 0.9
 Row = dict[str, float | None]
 
 
@@ -23,6 +24,10 @@ class Outcome(NamedTuple):
     is_add_right: bool | None = None
     """Whether ADD, or ADD-S for a symmetric object, is under a tenth of the diameter."""
     score: float = 0.0
+    is_right: bool = False
+    """In the sense in which the score is the chance of it."""
+    mssd_recall: float | None = None
+    mspd_recall: float | None = None
 
 
 def tabulate(outcomes: Sequence[Outcome], right_label: str = "class_accuracy") -> dict[str, Row]:
@@ -47,6 +52,10 @@ def _row(outcomes: Sequence[Outcome], right_label: str) -> Row:
         "translation_mm": float(np.median([each.translation_m or 0 for each in placed]) * 1000) if placed else None,
         "translation_share": float(np.median([each.translation_share or 0 for each in placed])) if placed else None,
         "add_accuracy": _mean([outcome.is_add_right for outcome in outcomes]),
+        "mssd_recall": _mean([outcome.mssd_recall for outcome in outcomes]),
+        "mspd_recall": _mean([outcome.mspd_recall for outcome in outcomes]),
+        "sure": _mean([outcome.score >= SURE_SCORE for outcome in outcomes]),
+        "right_if_sure": _mean([outcome.is_right for outcome in outcomes if outcome.score >= SURE_SCORE]),
     }
 
 
@@ -55,10 +64,10 @@ def _mean(values: Sequence[float | None]) -> float | None:
     return float(np.mean(known)) if known else None
 
 
-def calibration_error(outcomes: Sequence[Outcome], right_deg: float) -> float:
+def calibration_error(outcomes: Sequence[Outcome]) -> float:
     """Return the mean gap between the score and the share that is right, over five bins of score."""
     scores = np.array([outcome.score for outcome in outcomes])
-    gaps = scores - [outcome.angle_deg < right_deg for outcome in outcomes]
+    gaps = scores - [outcome.is_right for outcome in outcomes]
     return float(np.abs(np.bincount((scores * 5).astype(int).clip(max=4), gaps)).sum() / len(gaps))
 
 

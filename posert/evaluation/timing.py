@@ -16,7 +16,7 @@ from posert.codebooks.search import FaissSearch
 from posert.geometry.camera import Camera
 from posert.geometry.crop import crop, face_boxes
 from posert.runtime.estimator import PoseEstimator
-from posert.runtime.pipeline import open_network
+from posert.runtime.startup import open_network
 from posert.runtime.track.tracker import Tracker
 
 
