@@ -1,7 +1,6 @@
 """From boxes to first poses: crop, run the pose network, and place."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -15,9 +14,9 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.flip_averaging import FlipAveraging
 from posert.runtime.predict.placement import place
 from posert.runtime.predict.predictions import PoseDecoder
+from posert.runtime.predict.shortlist import other_rotations
 
 _BLANK_RANGE = 3
-_OTHER_ROTATIONS = {"trained": 8, "added": 150}
 _WIDER = 0.2  # of the box, on each side
 _OUTWARD = np.array([-1, -1, 1, 1])
 
@@ -69,20 +68,8 @@ class Predictor:
         hints = _other_boxes(hint_xyxy, observation.frame_bgr.shape)
         reframed = self(observation, hints, np.full(len(hints), index, np.int32), tighten=True, flips=False)
         rivals = {each.obj: each for each in sorted([first, *reframed], key=lambda each: each.presence)}
-        turned = [start for each in rivals.values() for start in self._other_rotations(observation, each, hint_xyxy)]
+        turned = [start for each in rivals.values() for start in other_rotations(observation, each, hint_xyxy)]
         return [each for each in reframed if each.centre_m is not None] + turned
-
-    def _other_rotations(self, observation: Observation, estimate: Estimate, hint_xyxy: Array) -> list[Estimate]:
-        obj, camera = estimate.obj, observation.camera
-        if not (obj.codebook and obj.shape and camera) or estimate.descriptors is None:
-            return []
-        is_added = obj.spec.head is None  # the network knows neither its descriptors nor its box well
-        box_xyxy = hint_xyxy if is_added else estimate.box_xyxy
-        count = _OTHER_ROTATIONS["added" if is_added else "trained"]
-        modes = obj.codebook.modes(estimate.descriptors, count, obj.spec.symmetry)
-        matrices = rotations.to_matrix(rotations.multiply(face_boxes(box_xyxy[None], camera).turn_xyzw, modes))
-        centres_m = place(obj.shape, matrices, box_xyxy, camera)
-        return [replace(estimate, rotation=r, centre_m=c) for r, c in zip(matrices, centres_m, strict=True)]
 
 
 def _other_boxes(box_xyxy: Array, frame_shape: Sequence[int]) -> Array:
