@@ -106,7 +106,17 @@ class StreamSource(_Decoded):
             # The original error holds the whole URL.
             raise SourceError(f"Cannot open {name}: {cause}. Check the address, and that it is running.") from None
         super().__init__(name, container)
+        self._timeout_s = timeout_s
         self._stream.codec_context.thread_type = "SLICE"  # a thread per frame would hold frames back
+
+    def _packets(self) -> Iterator[av.Packet[Any] | None]:
+        """On a time-out FFmpeg gives up the frame that it held back, which is old by then."""
+        asked_at = time.monotonic()
+        for packet in super()._packets():
+            if packet is None or time.monotonic() - asked_at >= 0.95 * self._timeout_s:
+                return
+            yield packet
+            asked_at = time.monotonic()
 
 
 class VideoSource(_Decoded):

@@ -185,6 +185,16 @@ def test_a_stream_that_changes_size_is_not_stretched(tmp_path, caplog, codec):
     assert "changed from 64 x 48 to 64 x 32" in caplog.text
 
 
+def test_a_frame_that_the_decoder_held_back_is_not_given_out_after_a_stall(tmp_path, caplog):
+    with Camera([write_video(tmp_path / "a.h264", [noise()] * 2, "libx264").read_bytes()], raw=True) as camera:
+        source = open_source(camera.url, timeout_s=2)
+        camera.parts, stalled_at = [b""], time.monotonic()
+        until(lambda: "reconnecting" in caplog.text)
+        last = source.read(0)
+    source.close()
+    assert last.arrived_at < stalled_at + 1.9
+
+
 def test_intrinsics_with_no_size_are_refused_when_the_stream_changes_shape(pose_run, tmp_path, monkeypatch):
     dumps = json.dumps
     write_camera(tmp_path / "k.json")
