@@ -99,9 +99,10 @@ def checked_depth(depth_m: Any, frame_bgr: Array, camera: Camera | None) -> Arra
         raise InputError(f"depth_m has shape {depth_m.shape}; it must be (height, width), aligned with the frame.")
     depth: Array = np.ascontiguousarray(depth_m.reshape(depth_m.shape[:2]), np.float32)
     # Read as whole numbers, negatives and NaN lie above infinity, so one quick pass finds all three.
-    bits = depth.view(np.uint32)
-    if bits.max() >= _INFINITY_BITS:
-        depth = (bits * (bits < _INFINITY_BITS)).view(np.float32)
+    if depth.view(np.uint32).max() >= _INFINITY_BITS:
+        cv2.patchNaNs(depth := depth.copy(), 0)
+        if (bits := depth.view(np.uint32)).max() >= _INFINITY_BITS:
+            bits *= bits < _INFINITY_BITS
     sparse = depth[::16, ::16].copy()
     nearly_all = 0.9 * np.count_nonzero(sparse)
     if np.count_nonzero(sparse > _FURTHEST_M) > nearly_all:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -77,8 +78,12 @@ class Source(ABC):
 
 
 def fingerprint(paths: Sequence[Path], salt: str = "") -> str:
-    """Identify input files without reading them all: by their names, their sizes and how the outer two begin."""
-    files = [path for path in paths if path.is_file()]
+    """Identify input files without reading them all: by their names, their sizes and how the outer two begin.
+
+    What came from a camera or a pipe cannot be had again, so it matches nothing else.
+    """
+    if not (files := [path for path in paths if path.is_file()]):
+        return secrets.token_hex(8)
     digest = hashlib.sha256(repr([salt, *((path.name, path.stat().st_size) for path in files)]).encode())
     for path in files[:1] + files[1:][-1:]:
         with suppress(OSError), path.open("rb") as file:

@@ -55,14 +55,18 @@ class _Pipeline(Source):
         self._name, self._pipeline, self._timeout_s = name, rs.pipeline(context), timeout_s
         self._align = rs.align(rs.stream.color)
         profile = config.resolve(self._pipeline)
-        if self.paths:  # before the start, or the first frames are played and dropped
-            profile.get_device().as_playback().set_real_time(False)
+        self._playback = profile.get_device().as_playback() if self.paths else None
+        if self._playback is not None:  # it would play while the streams are still starting, and lose those frames
+            self._playback.set_real_time(False)
+            self._playback.pause()
         streams = {stream.stream_type(): stream for stream in profile.get_streams()}
         if (colour := streams.get(rs.stream.color)) is None or colour.format() not in (rs.format.bgr8, *_TO_BGR):
             raise SourceError(f"{name} has no colour stream in RGB, BGR or YUV. Record it with one.")
         self._camera = camera_of(colour.as_video_stream_profile().get_intrinsics())
         self.fps, self.has_depth = float(colour.fps()) or self.fps, depth and rs.stream.depth in streams
-        self._device = self._pipeline.start(config).get_device()
+        self._pipeline.start(config)
+        if self._playback is not None:
+            self._playback.resume()
 
     def __iter__(self) -> Iterator[Frame]:
         first_ms = None
@@ -110,16 +114,13 @@ class _Pipeline(Source):
     def _sets(self) -> Iterator[Any]:
         silent_s = 0.0
         while silent_s < self._timeout_s:
-            has_ended = self._has_ended()
+            has_ended = self._playback is not None and self._playback.current_status() == rs.playback_status.stopped
             has_come, frames = self._pipeline.try_wait_for_frames(int(_POLL_S * 1000))
             silent_s = 0.0 if has_come else silent_s + _POLL_S
             if has_come:
                 yield frames
             elif has_ended:
                 return
-
-    def _has_ended(self) -> bool:
-        return False
 
     def close(self) -> None:
         with suppress(RuntimeError):  # already stopped, or unplugged
@@ -171,6 +172,3 @@ class RealSenseRecording(_Pipeline):
             raise SourceError(f"Cannot read {self._name}: {error}") from error
         if frame is None:
             raise SourceError(f"Cannot read {self._name}: it holds no colour frames.")
-
-    def _has_ended(self) -> bool:
-        return bool(self._device.as_playback().current_status() == rs.playback_status.stopped)

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -29,10 +29,22 @@ from posert.sources.scene import BOXES, CAMERAS, SETTINGS, TIMES, read_settings
 
 _MOST_WAITING_BYTES = 1_000_000_000
 _ENCODERS = 3
+# Older versions of OpenCV always filter the rows, which takes as long as compressing them.
+_UNCOMPRESSED = (
+    [cv2.IMWRITE_PNG_COMPRESSION, 0, cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_NONE]
+    if hasattr(cv2, "IMWRITE_PNG_FILTER")
+    else []
+)
 _JSON_END = b"\n}\n"
 _BOX_COLUMNS = ("image", "label", "xmin", "ymin", "xmax", "ymax", "fx", "fy", "cx", "cy")
 
 _log = logging.getLogger(__name__)
+
+
+class _Files(NamedTuple):
+    contents: dict[str, bytes]
+    """By name, with the picture last."""
+    depth_unit_m: float
 
 
 class Recorder:
@@ -45,10 +57,10 @@ class Recorder:
         self, folder: Path, source: Source, inputs: Iterable[Path | None], *, track: bool, boxes: bool, force: bool
     ) -> None:
         self._folder, self._is_live, self.left_out = folder, source.is_live, 0
-        job = None if source.is_live else fingerprint(source.paths)
+        job = fingerprint(source.paths)
         if folder.exists() and not folder.is_dir():
             raise InputError(f"{folder} is a file. --record takes a folder.")
-        check_output(folder, inputs, is_same_job=lambda _: job is not None and _job_of(folder) == job, force=force)
+        check_output(folder, inputs, is_same_job=lambda _: _job_of(folder) == job, force=force)
         # An earlier recording stays until this one is complete.
         self._scene = folder / f"unfinished-{secrets.token_hex(4)}" if any(folder.glob("*")) else folder
         if not os.access(next(each for each in folder.absolute().joinpath("rgb").parents if each.exists()), os.W_OK):
@@ -57,6 +69,7 @@ class Recorder:
         self._encoders = ThreadPoolExecutor(_ENCODERS, "posert-encode")
         self._writer = ThreadPoolExecutor(1, "posert-record")
         self._waiting, self._waiting_bytes = deque[tuple[Future[None], int]](), 0
+        self._encoding = deque[Future[_Files]](maxlen=2 * _ENCODERS)
         self._has_failed = False
 
     def add(self, frame: Frame, rows: Sequence[Sample] = ()) -> None:
@@ -72,7 +85,9 @@ class Recorder:
             return
         # Its files are about as large again as half the frame.
         size = (frame.image_bgr.nbytes + (0 if frame.depth_m is None else frame.depth_m.nbytes)) * 3 // 2
-        encoded = self._encoders.submit(_encoded, frame)
+        # Compressing takes longer than writing, so it is the first thing to go when a camera outruns the encoders.
+        is_behind = self._is_live and sum(not each.done() for each in self._encoding) == self._encoding.maxlen
+        self._encoding.append(encoded := self._encoders.submit(_encoded, frame, compress=not is_behind))
         self._waiting.append((self._writer.submit(self._store, frame, rows, encoded), size))
         self._waiting_bytes += size
 
@@ -80,7 +95,7 @@ class Recorder:
     def _is_full(self) -> bool:
         return self._waiting_bytes > _MOST_WAITING_BYTES
 
-    def _store(self, frame: Frame, rows: Sequence[Sample], encoded: Future[tuple[dict[str, bytes], float]]) -> None:
+    def _store(self, frame: Frame, rows: Sequence[Sample], encoded: Future[_Files]) -> None:
         if self._has_failed:
             return
         self._has_failed = True  # until the frame is whole
@@ -166,8 +181,7 @@ def _hidden(path: Path) -> Path:
     return path.with_name(f".{path.name}.partial")
 
 
-def _encoded(frame: Frame) -> tuple[dict[str, bytes], float]:
-    """Return the frame's files, with the picture last, and the unit of its depth."""
+def _encoded(frame: Frame, *, compress: bool) -> _Files:
     images, unit_m = dict[str, Array](), frame.depth_unit_m
     if frame.depth_m is not None:
         with np.errstate(invalid="ignore"):
@@ -177,7 +191,9 @@ def _encoded(frame: Frame) -> tuple[dict[str, bytes], float]:
         else:
             images[f"depth/{frame.index:06d}.tif"], unit_m = frame.depth_m, 1.0
     images[f"rgb/{frame.index:06d}.png"] = frame.image_bgr
-    return {name: cv2.imencode(name[-4:], image)[1].tobytes() for name, image in images.items()}, unit_m
+    options = {".png": [] if compress else _UNCOMPRESSED, ".tif": []}
+    encoded = {name: cv2.imencode(name[-4:], image, options[name[-4:]])[1].tobytes() for name, image in images.items()}
+    return _Files(encoded, unit_m)
 
 
 def _camera_entry(frame: Frame, depth_unit_m: float) -> dict[str, Any]:

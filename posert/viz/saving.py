@@ -54,8 +54,7 @@ class Saver:
         stills = {each.stem: each for each in source.paths if each.suffix.lower() in IMAGE_SUFFIXES}
         self._stills = stills if not suffix and len(stills) == len(source.paths) else {}
         self._mark = self._mark_for(source.paths)
-        # What a camera saw cannot be had again, so no live run is the same job as another.
-        check_output(path, inputs, is_same_job=lambda _: not source.is_live and self._is_own(), force=force)
+        check_output(path, inputs, is_same_job=lambda _: self._is_own(), force=force)
         try:
             (path.parent if suffix else path).mkdir(parents=True, exist_ok=True)
         except OSError as error:

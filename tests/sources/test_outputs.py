@@ -80,6 +80,22 @@ def test_depth_that_16_bits_cannot_hold_is_recorded_exactly(recorder, tmp_path):
     assert np.array_equal(next(iter(open_source(tmp_path / "take"))).depth_m, depth_m)
 
 
+def test_frames_that_are_left_uncompressed_to_keep_up_are_exact(recorder, tmp_path, monkeypatch):
+    processor, encode, asked = threading.Event(), recording._encoded, []
+
+    def slow(frame, compress):
+        asked.append(compress)
+        return processor.wait(20) and encode(frame, compress=compress)
+
+    monkeypatch.setattr(recording, "_encoded", slow)
+    for index in range(10):
+        recorder.add(tiny(index))
+    processor.set()
+    recorder.close(is_complete=True)
+    assert asked[0] and not asked[-1]
+    assert np.array_equal([f.image_bgr for f in open_source(tmp_path / "take")], [tiny(n).image_bgr for n in range(10)])
+
+
 def test_a_hung_disk_never_stalls_a_live_loop_and_memory_is_bounded(recorder, tmp_path, monkeypatch):
     disk, write = threading.Event(), recorder._write
     monkeypatch.setattr(recorder, "_write", lambda *arguments: disk.wait(20) and write(*arguments))

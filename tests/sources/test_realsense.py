@@ -12,6 +12,7 @@ from tests.sources.test_sources import until
 
 rs = pytest.importorskip("pyrealsense2")
 UNIT_M, BASELINE_M = 0.00025, 0.05
+RECORDING = "a.db3" if hasattr(rs.context, "convert_bag_to_db3") else "a.bag"  # what this version of it writes
 
 
 def intrinsics(width, height, focal, model=rs.distortion.none, coefficients=(0, 0, 0, 0, 0)):
@@ -59,13 +60,13 @@ class Device:
             )
             self.sensors[at].on_video_frame(frame)
 
-    def record(self, path, count, depth_until):
+    def record(self, path, count, without_depth=()):
         recorder, sink = rs.recorder(str(path), self.device), rs.syncer()
         for sensor, profile in zip(self.sensors, self.profiles, strict=True):
             sensor.open(profile)
             sensor.start(sink)
         for number in range(count):
-            self.expose(number, number < depth_until)
+            self.expose(number, number not in without_depth)
             time.sleep(0.03)
         for sensor in self.sensors:
             sensor.stop()
@@ -93,20 +94,20 @@ def context(monkeypatch):
 
 
 def test_a_recording_gives_each_frame_once_with_its_own_aligned_depth(context, tmp_path):
-    Device().record(tmp_path / "a.db3", 10, depth_until=6)
-    with open_source(tmp_path / "a.db3") as source:
+    Device().record(tmp_path / RECORDING, 12, without_depth=range(4, 8))
+    with open_source(tmp_path / RECORDING) as source:
         frames = [(frame, time.sleep(0.05))[0] for frame in source]
-    assert [frame.image_bgr[0, 0, 0] for frame in frames] == list(range(10))
-    assert [frame.time_s for frame in frames] == pytest.approx(np.arange(10) / 30)
-    for frame in frames[:6]:
+    assert [frame.image_bgr[0, 0, 0] for frame in frames] == list(range(12))
+    assert [frame.time_s for frame in frames] == pytest.approx(np.arange(12) / 30)
+    for frame in frames[:4] + frames[8:]:
         check(frame)
-    assert all(frame.depth_m is None for frame in frames[7:])
+    assert all(frame.depth_m is None for frame in frames[5:7])
 
 
 def test_a_recording_replays_exactly_as_a_scene(context, pose_run, tmp_path):
-    Device().record(tmp_path / "a.db3", 2, depth_until=2)
-    pose_run("--source", "a.db3", "--record", "take")
-    with open_source("a.db3") as source:
+    Device().record(tmp_path / RECORDING, 2)
+    pose_run("--source", RECORDING, "--record", "take")
+    with open_source(RECORDING) as source:
         for first, again in zip(source, open_source("take"), strict=True):
             assert np.array_equal(first.depth_m, again.depth_m) and np.array_equal(first.image_bgr, again.image_bgr)
             assert (first.camera, first.time_s) == (again.camera, again.time_s)

@@ -23,12 +23,15 @@ POSE = {"id": 1, "label": "<b>bold</b>", "score": 0.5, "translation_m": None, "q
 @pytest.fixture
 def page():
     with closing(LivePage("127.0.0.1", 0)) as served:
-        served.show(background, lambda: {"frame": 7, "source": "<i>a.png", "poses": [POSE]})
+        served.show(
+            background, lambda: {"frame": 7, "source": "<i>a.png", "poses": [POSE], "lost": [{"id": 2, "label": "cup"}]}
+        )
         yield served
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
-def test_a_browser_shows_the_frame_and_labels_stay_text(page, tmp_path):
+def in_a_browser(page, tmp_path):
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not installed")
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
     flags = [
         "--headless",
@@ -38,9 +41,14 @@ def test_a_browser_shows_the_frame_and_labels_stay_text(page, tmp_path):
         "--virtual-time-budget=1000",
     ]
     flags += ["--no-sandbox"] * (os.geteuid() == 0)
-    dom = subprocess.run(
+    return subprocess.run(
         ["chromium", *flags, "--dump-dom", page.url], capture_output=True, text=True, timeout=90
     ).stdout
+
+
+def test_a_browser_shows_the_frame_and_labels_stay_text(page, tmp_path):
+    dom = in_a_browser(page, tmp_path)
+    assert "<td>2</td><td>cup</td><td>lost</td>" in dom
     assert "&lt;i&gt;a.png, frame 7" in dom  # written only once the picture has loaded
     assert "<td>&lt;b&gt;bold&lt;/b&gt;</td>" in dom
 
