@@ -19,9 +19,10 @@ class _RosCommand(click.Command):
 @click.command(cls=_RosCommand, context_settings=HELP)
 @click.argument("model", type=EXISTING, required=False)
 @click.option("--rectified", is_flag=True, help="The images are rectified, so use camera_info's projection matrix.")
+@click.option("--base-frame", help="A TF frame that is at rest. Follow a moving camera in it, and publish in it.")
 @runtime_options
 @guarded
-def main(model: Path | None, rectified: bool, **runtime: Any) -> None:
+def main(model: Path | None, rectified: bool, base_frame: str | None, **runtime: Any) -> None:
     """Run a ROS 2 node that tracks a model's objects.
 
     \b
@@ -43,5 +44,5 @@ def main(model: Path | None, rectified: bool, **runtime: Any) -> None:
             raise InputError("The node publishes positions, so it needs a model trained from meshes, with a detector.")
         rclpy.init(args=sys.argv)
         with suppress(KeyboardInterrupt, ExternalShutdownException):
-            rclpy.spin(PoseNode(estimator, rectified=rectified))
+            rclpy.spin(PoseNode(estimator, rectified=rectified, base_frame=base_frame))
         rclpy.try_shutdown()

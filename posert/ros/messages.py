@@ -1,12 +1,16 @@
 """Reading ROS messages without cv_bridge, which is tied to one build of OpenCV and numpy."""
 
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
 import numpy as np
 
 from posert.arrays import Array
+from posert.data.images import to_8_bits
 from posert.errors import InputError
+from posert.geometry import rotations
 from posert.geometry.camera import Camera
 
 # Channels, and OpenCV's conversion to BGR. OpenCV names a Bayer pattern by its second row.
@@ -18,7 +22,6 @@ _COLOURS = {
     "rgba8": (4, cv2.COLOR_RGBA2BGR),
     "mono8": (1, cv2.COLOR_GRAY2BGR),
     "8UC1": (1, cv2.COLOR_GRAY2BGR),
-    "mono16": (1, cv2.COLOR_GRAY2BGR),
     "yuv422": (2, cv2.COLOR_YUV2BGR_UYVY),
     "uyvy": (2, cv2.COLOR_YUV2BGR_UYVY),
     "yuv422_yuy2": (2, cv2.COLOR_YUV2BGR_YUY2),
@@ -28,6 +31,7 @@ _COLOURS = {
     "bayer_gbrg8": (1, cv2.COLOR_BayerGR2BGR),
     "bayer_grbg8": (1, cv2.COLOR_BayerGB2BGR),
 }
+_COLOURS |= {name[:-1] + "16": entry for name, entry in _COLOURS.items() if name.endswith("8")}
 _DEPTHS = {"16UC1": ("u2", 0.001), "mono16": ("u2", 0.001), "32FC1": ("f4", 1.0)}
 
 
@@ -44,11 +48,8 @@ def to_bgr(image: Any) -> Array:
     if image.encoding not in _COLOURS:
         raise InputError(f"Cannot read the image encoding {image.encoding!r}. Known: {', '.join(_COLOURS)}.")
     channels, conversion = _COLOURS[image.encoding]
-    pixels = (
-        (_pixels(image, "u2", 1) >> 8).astype(np.uint8)
-        if image.encoding == "mono16"
-        else _pixels(image, "u1", channels)
-    )
+    is_deep = "16" in image.encoding
+    pixels = to_8_bits(_pixels(image, "u2", channels).astype(np.uint16)) if is_deep else _pixels(image, "u1", channels)
     return pixels if conversion is None else cv2.cvtColor(pixels, conversion)
 
 
@@ -62,13 +63,27 @@ def to_depth_m(image: Any) -> Array:
 
 def to_camera(info: Any, *, rectified: bool) -> Camera:
     """Return a `sensor_msgs/CameraInfo` as the intrinsics of the raw or the rectified image."""
-    matrix = np.reshape(info.p, (3, 4)) if rectified else np.reshape(info.k, (3, 3))
-    if not matrix[0, 0]:
-        raise InputError("The camera is not calibrated: its camera_info has no focal length.")
-    if info.roi.width not in (0, info.width) or info.roi.height not in (0, info.height):
-        size, (left, top) = (info.roi.width, info.roi.height), (info.roi.x_offset, info.roi.y_offset)
-    else:
-        size, (left, top) = (info.width or None, info.height or None), (0, 0)
-    fisheye = not rectified and info.distortion_model == "equidistant"
-    distortion = () if rectified else tuple(info.d)
-    return Camera(matrix[0, 0], matrix[1, 1], matrix[0, 2] - left, matrix[1, 2] - top, distortion, *size, fisheye)
+    fields = {name: np.ravel(getattr(info, name)).tolist() for name in ("k", "d", "p")}
+    fields |= {name: getattr(info, name) for name in ("width", "height", "distortion_model", "binning_x", "binning_y")}
+    roi = {name: getattr(info.roi, name) for name in ("x_offset", "y_offset", "width", "height")}
+    return Camera.from_mapping(fields | {"roi": roi}, "camera_info", rectified=rectified)
+
+
+def to_matrix(transform: Any) -> Array:
+    """Return a `geometry_msgs/Transform` as a 4 x 4 matrix."""
+    turn, shift, matrix = transform.rotation, transform.translation, np.eye(4)
+    matrix[:3, :3] = rotations.to_matrix(np.array([turn.x, turn.y, turn.z, turn.w]))
+    matrix[:3, 3] = shift.x, shift.y, shift.z
+    return matrix
+
+
+def frame_name(label: str | None, track_id: int) -> str:
+    """Return the TF frame of a track."""
+    return re.sub(r"\W", "_", f"{label}_{track_id}")
+
+
+def topic_names(labels: Sequence[str]) -> dict[str, str]:
+    """Return a name for each label that ROS allows in a topic: its letters and digits, or else `object_INDEX`."""
+    names = ["_".join(re.findall(r"[A-Za-z0-9]+", label)) for label in labels]
+    usable = [name[:1].isalpha() and names.count(name) == 1 and not re.fullmatch(r"object_\d+", name) for name in names]
+    return {label: names[index] if usable[index] else f"object_{index}" for index, label in enumerate(labels)}

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from posert import Camera, InputError
-from posert.ros.messages import to_bgr, to_camera, to_depth_m
+from posert.ros.messages import to_bgr, to_camera, to_depth_m, topic_names
 from tests.world import ROOT
 
 BGR = np.full((4, 6, 3), (200, 100, 30), np.uint8)
@@ -27,6 +27,8 @@ def message(pixels, encoding):
     [
         ("bgr8", BGR),
         ("rgb8", BGR[..., ::-1].copy()),
+        ("bgr16", BGR.astype(np.uint16) * 16),
+        ("bgr16", (BGR.astype(np.uint16) * 257).astype(">u2")),
         ("rgba8", cv2.cvtColor(BGR, cv2.COLOR_BGR2RGBA)),
         ("bayer_rggb8", np.tile(np.array([[30, 100], [100, 200]], np.uint8), (2, 3))),
         ("yuv422_yuy2", np.tile(np.array([[94, 182], [94, 90]], np.uint8), (4, 3, 1))),
@@ -50,9 +52,20 @@ def test_an_unknown_encoding_is_named():
 
 def test_raw_and_rectified_images_use_their_own_matrices():
     lens = {"k": [5, 0, 3, 0, 6, 2, 0, 0, 1], "d": [0.1, 0, 0, 0, 0], "p": [7, 0, 4, 0, 0, 8, 1, 0, 0, 0, 1, 0]}
-    info = SimpleNamespace(**lens, width=6, height=4, distortion_model="", roi=SimpleNamespace(width=0, height=0))
+    roi = SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0)
+    info = SimpleNamespace(**lens, width=6, height=4, distortion_model="", roi=roi, binning_x=0, binning_y=0)
     assert to_camera(info, rectified=False) == Camera(5, 6, 3, 2, (0.1, 0, 0, 0, 0), 6, 4)
     assert to_camera(info, rectified=True) == Camera(7, 8, 4, 1, (), 6, 4)
+    roi.x_offset, roi.width, roi.height, info.binning_x = 2, 4, 4, 2
+    assert to_camera(info, rectified=True) == Camera(3.5, 8, 0.75, 1, (), 2, 4)
+    info.distortion_model = "double_sphere"
+    with pytest.raises(InputError, match="double_sphere"):
+        to_camera(info, rectified=False)
+
+
+def test_every_label_gets_a_topic_of_its_own():
+    names = topic_names(["M6 nut", "003_box", "螺丝", "a-b", "a b", "object_1"])
+    assert list(names.values()) == ["M6_nut", *(f"object_{index}" for index in range(1, 6))]
 
 
 @pytest.mark.skipif(not ROS_PYTHON.exists(), reason="`make test-ros` sets up rclpy")
