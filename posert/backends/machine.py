@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+CPUS = "/sys/devices/system/cpu"
+
 
 def is_jetson() -> bool:
     """Say whether this is NVIDIA's kernel for Jetsons. A container sees its host's."""
@@ -21,8 +23,8 @@ def system_text(path: str | Path) -> str:
 
 def offline_cores() -> str:
     """Say which cores are online if a power mode has turned some off, or else return nothing."""
-    online, present = (system_text(f"/sys/devices/system/cpu/{name}") for name in ("online", "present"))
-    return "" if online == present else f"only cores {online} of {present} are online"
+    online, present = (system_text(f"{CPUS}/{name}") for name in ("online", "present"))
+    return "" if online == present and "," not in online else f"only cores {online} of {present} are online"
 
 
 def allowed_cores(process: Path = Path("/proc/self")) -> int:

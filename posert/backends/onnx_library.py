@@ -6,12 +6,11 @@ import sys
 from importlib import import_module
 from typing import Any
 
-from posert.backends.machine import offline_cores
+from posert.backends.machine import CPUS, offline_cores
 from posert.errors import BackendError
 
-_ABORTING = (1, 21), (1, 26)
-"""The first and last aarch64 wheels that abort as they load while a core is offline."""
-_SAFE = "==1.20.1" if sys.version_info < (3, 11) else ">=1.27"
+_MENDED_IN = (1, 27)
+"""Older aarch64 wheels abort while cores are offline. Python 3.10, which JetPack 6 has, gets none newer than 1.23."""
 
 
 def _refuse_if_it_would_abort() -> None:
@@ -19,13 +18,15 @@ def _refuse_if_it_would_abort() -> None:
         return
     from importlib import metadata
 
-    for wheel in metadata.distributions(name="onnxruntime"):
-        if _ABORTING[0] <= tuple(map(int, wheel.version.split(".")[:2])) <= _ABORTING[1]:
-            raise BackendError(
-                f"onnxruntime {wheel.version} would abort this process, because {cores}. "
-                f'Run pip install "onnxruntime{_SAFE}", or choose a power mode that uses every core (nvpmodel).'
-            )
-        return  # the first on the path is the one that is imported
+    wheel = next(iter(metadata.distributions(name="onnxruntime")), None)
+    if wheel and tuple(map(int, wheel.version.split(".")[:2])) < _MENDED_IN:
+        cure = (
+            "Choose a power mode that uses every core (sudo nvpmodel -m MODE). Or keep this one, and hide the idle "
+            f"cores until the next boot: sudo mount --bind {CPUS}/online {CPUS}/present"
+            if sys.version_info < (3, 11)
+            else 'Run pip install "onnxruntime>=1.27".'
+        )
+        raise BackendError(f"onnxruntime {wheel.version} would abort this process, because {cores}. {cure}")
 
 
 def _imported() -> Any:

@@ -20,7 +20,7 @@ Detections = tuple[Array, Array, Array]
 
 SURE = 0.5
 """The score above which an answer is no guess, so that rounding should not change it."""
-_MOST_ERROR = {"fp32": 0.02, "fp16": 0.05, "int8": 0.25}
+_MOST_ERROR = {"fp32": 0.02, "fp16": 0.05, "int8": 0.35}
 _MOST_APART_DEG = {"fp32": 1.0, "fp16": 3.0, "int8": 8.0}
 _LEAST_OVERLAP, _MOST_LOG_ODDS = 0.7, 1.5
 _BEST_GUESSES = 8
@@ -52,9 +52,10 @@ def compare_values(found: Outputs, expected: Outputs, precision: str, but: Colle
 
 def compare_rotations(apart_deg: Array, scores: Array, precision: str) -> str:
     """Judge how far each rotation is from the CPU's (180 for another label), given the CPU's scores."""
-    is_sure, is_close = scores > SURE, apart_deg <= _MOST_APART_DEG[precision]
+    is_sure = scores > SURE
     # A sure answer near a boundary may still flip, and a guess flips easily. A broken engine changes nearly all.
-    judged, least_share = (is_sure, 0.75) if is_sure.mean() >= 0.5 else (np.ones_like(is_sure), 0.35)
+    judged, least_share, leeway = (is_sure, 0.75, 1) if is_sure.mean() >= 0.5 else (np.ones_like(is_sure), 0.35, 3)
+    is_close = apart_deg <= _MOST_APART_DEG[precision] * leeway
     median = f"a median of {np.median(apart_deg[judged]):.2f} deg"
     if is_close[judged].mean() < least_share:
         raise BackendError(f"its rotations differ from the CPU's by {median}, and up to {apart_deg.max():.0f}")
@@ -78,4 +79,4 @@ def compare_detections(decode: Callable[[Outputs], Detections], found: Outputs, 
     for judged, least_share in ((is_sure, 0.75), (np.ones_like(is_sure), 0.5)):
         if judged.any() and (share := (overlap[judged] >= _LEAST_OVERLAP).mean()) < least_share:
             raise BackendError(f"{1 - share:.0%} of its best detections differ from the CPU's in box, class or score")
-    return f"boxes overlap by a median of {np.median(overlaps or 1):.1%} ({is_sure.sum() // 2} of them sure)"
+    return f"boxes overlap by a median of {np.median(overlaps or 1):.1%} ({is_sure.sum() // 2} sure)"

@@ -52,4 +52,4 @@ def test_an_onnxruntime_that_would_abort_is_never_imported(tmp_path, name, argum
     program = [sys.executable, "-c", ON_A_BOARD.format(name), *arguments]
     result = subprocess.run(program, cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == status
-    assert "only cores 0-3 of 0-7 are online. Run pip install" in result.stdout + result.stderr
+    assert "only cores 0-3 of 0-7 are online. " in result.stdout + result.stderr
