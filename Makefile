@@ -1,17 +1,26 @@
 PYTHON ?= python3
+FLOOR_PYTHON ?= $(PYTHON)
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet
+PIP := $(BIN)/pip install --quiet --no-compile
 HAS_TENSORRT := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
+JETPACK_6 := --only-binary :all: --python-version 3.10 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
+WORKERS ?= 2
+ARM ?= .venv-arm
+ARM_TESTS := -p tests.arm.scenes -p no:cacheprovider -q -rP --tb=short tests/arm/against_x86.py tests/runtime/test_estimator.py \
+	tests/codebooks/test_search.py tests/geometry/test_rotations.py \
+	-k "against_x86 or bad_input or the_lens or owns_its_arrays or (test_search and not exact_neighbour) or test_rotations"
 
-.PHONY: demo test lint test-floor test-ros bench
+.PHONY: demo test lint test-floor test-arm test-paper test-ros bench
 
 demo: .venv/plain
 	$(BIN)/pose-run --demo --save out/demo.mp4 > /dev/null
 	$(BIN)/python models/make_picture.py out/demo.mp4 out/demo.jpg
 	@echo "Wrote out/demo.mp4 and out/demo.jpg"
 
+# A file stays on one worker, so that its fixtures are made once.
 test: .venv/dev
-	$(BIN)/pytest
+	$(ONE_THREAD) $(BIN)/pytest -n $(WORKERS) --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -26,13 +35,29 @@ bench: .venv/dev
 
 # JetPack 6's versions: the plain install must resolve for its processor, and the runtime must work.
 test-floor:
-	$(PYTHON) -m venv .venv-floor
+	$(FLOOR_PYTHON) -m venv .venv-floor
 	.venv-floor/bin/pip install --quiet --no-compile ".[mesh]" "numpy==1.26.*" pytest hypothesis
-	.venv-floor/bin/pip install --quiet --dry-run --only-binary :all: --target .venv-floor/aarch64 \
-		--python-version 3.10 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 ".[cuda12]" "numpy<2"
+	.venv-floor/bin/pip install --quiet --dry-run --target .venv-floor/aarch64 $(JETPACK_6) ".[cuda12]" "numpy<2"
 	cd / && $(CURDIR)/.venv-floor/bin/pose-run --demo > /dev/null
-	.venv-floor/bin/python -m pytest $(addprefix tests/,geometry/test_camera.py geometry/test_crop.py runtime/test_estimator.py \
+	$(ONE_THREAD) .venv-floor/bin/python -m pytest $(addprefix tests/,geometry/test_camera.py geometry/test_crop.py runtime/test_estimator.py \
 		model/test_model_file.py codebooks/test_search.py runtime/track/test_tracking.py)
+
+# JetPack 6's real wheels, under emulation. The first run, on the host, draws the scenes and gives the poses to match.
+test-arm: export POSERT_SCENES := $(abspath $(ARM))/scenes
+test-arm: .venv/dev $(ARM)/installed
+	$(BIN)/python -m pytest $(ARM_TESTS) > $(ARM)/host.log || { cat $(ARM)/host.log; exit 1; }
+	$(ONE_THREAD) $(ARM)/python/bin/emulated -m pytest $(ARM_TESTS)
+
+# pip judges markers by the host's Python, so what only 3.10 needs is named. posert itself runs from this folder.
+$(ARM)/installed: pyproject.toml tests/arm/board.sh | .venv/dev
+	tests/arm/board.sh $(ARM)
+	$(PIP) --upgrade --target $(ARM)/python/lib/python3.10/site-packages $(JETPACK_6) . "numpy<2" \
+		pytest hypothesis exceptiongroup tomli
+	rm -r $(ARM)/python/lib/python3.10/site-packages/posert
+	touch $@
+
+test-paper: .venv/dev
+	$(BIN)/pytest -s tests/backends/paper_preset.py
 
 # These builds of ROS are unofficial, so they get an environment of their own.
 test-ros: .venv/dev

@@ -14,7 +14,7 @@ from posert.errors import InputError
 from posert.files import replacing
 
 _DIGEST_BYTES = 32
-_REVISION = 2  # raise it when the same graph would give another derived graph or engine
+_REVISION = 3  # raise it when the same graph would give another derived graph or engine
 
 _log = logging.getLogger(__name__)
 

@@ -1,9 +1,19 @@
 """Each backend's form of a stored INT8 graph."""
 
+from copy import deepcopy
+from typing import NamedTuple
+
 import numpy as np
 from onnx import helper
 
 from posert.graphs.editor import RESHAPING, WEIGHTED, Editor
+
+
+class _Pixels(NamedTuple):
+    """A float tensor that is only a uint8 tensor times a constant, and so needs no quantising."""
+
+    source: str
+    scale: float
 
 
 def fusing_residuals(data: bytes) -> bytes:
@@ -25,25 +35,25 @@ def unsigned_for_cpu(data: bytes) -> bytes:
     """
     editor = Editor(data)
     positive: set[str] = set()
-    pixel_scales: dict[str, float] = {}  # tensors that are the uint8 input, transposed and times a constant
+    pixels: dict[str, _Pixels] = {}
     nodes = []
     for node in editor.nodes:
         kind, first, output = node.op_type, node.input[0] if node.input else "", node.output[0]
         if kind == "Cast" and first == editor.graph.input[0].name:
-            pixel_scales[output] = 1.0
-        elif kind == "Shape" and editor.kind(first) == "Cast":  # or the pixels would be cast for this alone
-            node.input[0] = editor.source(first)
-        elif first in pixel_scales and kind == "Transpose":
-            pixel_scales[output] = pixel_scales[first]
-            nodes.append(helper.make_node(kind, [editor.graph.input[0].name], ["pixels"], perm=node.attribute[0].ints))
-        elif (
-            first in pixel_scales
-            and kind == "Mul"
-            and node.input[1] in editor.constants
-            and not editor.constants[node.input[1]].dims
-        ):
-            pixel_scales[output] = pixel_scales[first] * float(editor.array(node.input[1]))
-        elif first in pixel_scales and kind == "Sub" and node.input[1] in editor.constants:
+            pixels[output] = _Pixels(first, 1.0)
+        elif kind == "Shape" and first in pixels:  # or the pixels would be cast for this alone
+            node.input[0] = pixels[first].source
+        elif first in pixels and kind in ("Transpose", "Split"):
+            moved = deepcopy(node)
+            moved.name, moved.input[0] = "", pixels[first].source
+            for place, name in enumerate(node.output):
+                moved.output[place] = f"{name}.bytes"
+                pixels[name] = _Pixels(moved.output[place], pixels[first].scale)
+            nodes.append(moved)
+        elif first in pixels and kind == "Mul" and node.input[1] in editor.constants:
+            if not (factor := editor.array(node.input[1])).ndim and factor > 0:
+                pixels[output] = _Pixels(pixels[first].source, pixels[first].scale * float(factor))
+        elif first in pixels and kind == "Sub" and node.input[1] in editor.constants:
             # A mean for each of three channels is broadcast three values at a time. A whole picture of it is not.
             height, width, channels = (d.dim_value for d in editor.graph.input[0].type.tensor_type.shape.dim[1:])
             mean = editor.array(node.input[1])
@@ -55,15 +65,16 @@ def unsigned_for_cpu(data: bytes) -> bytes:
         ):
             positive.add(output)
         if kind == "QuantizeLinear":
-            is_unsigned = first in positive or first in pixel_scales
-            scale = pixel_scales.get(first) or editor.array(node.input[1]) * (127 / 255 if is_unsigned else 1)
+            is_unsigned = first in positive or first in pixels
+            scale = editor.array(node.input[1]) * (127 / 255 if is_unsigned else 1)
+            scale = np.array(pixels[first].scale) if first in pixels else scale
             parameters = [
                 editor.constant(f"{output}.scale", np.array(scale, np.float32)),
                 editor.constant(f"{output}.zero", np.array(0 if is_unsigned else 128, np.uint8)),
             ]
             for each in (node, *editor.consumers[output]):
                 each.input[1], each.input[2] = parameters
-                each.input[0] = "pixels" if first in pixel_scales else each.input[0]
+                each.input[0] = pixels[first].source if first in pixels else each.input[0]
             if editor.kind(first) == "Relu":  # uint8 already clips at zero
                 node.input[0] = editor.source(first)
         if kind in WEIGHTED and len(node.input) > 2 and editor.kind(node.input[1]) == "DequantizeLinear":

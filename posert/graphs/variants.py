@@ -22,8 +22,3 @@ def for_onnx_cuda(graph: bytes, precision: str) -> bytes:
 
 def _for_gpu(graph: bytes, precision: str) -> bytes:
     return fusing_residuals(graph) if precision == "int8" else to_half(graph) if precision == "fp16" else graph
-
-
-def variant(graph: bytes, backend: str, precision: str) -> bytes:
-    """Return the CPU's variant, or else TensorRT's."""
-    return (for_cpu if backend == "cpu" else for_tensorrt)(graph, precision)

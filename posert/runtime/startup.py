@@ -1,8 +1,9 @@
 """Starting a model's networks, its search, its detector and the refiner."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -10,12 +11,14 @@ from typing import NamedTuple
 from posert.arrays import Array, Network
 from posert.backends.choice import Chosen, choose
 from posert.backends.runner import NetworkSpec
-from posert.backends.self_check import probe_inputs
+from posert.backends.self_check import Comparison, compare_values
 from posert.backends.table import BACKEND_NAMES, PRECISIONS
 from posert.codebooks.search import FaissSearch, Search
 from posert.errors import BackendError, InputError, ModelError
 from posert.model.file import load_model
-from posert.model.model import REFINER, Model
+from posert.model.model import REFINER, Model, ObjectModel
+from posert.runtime.checks.comparisons import comparison_for
+from posert.runtime.checks.examples import example_inputs
 from posert.runtime.detect.detector import Finder, OwnDetector
 from posert.runtime.pipeline import Pipeline
 from posert.runtime.predict.descriptor import DescriptorDecoder
@@ -63,8 +66,15 @@ class Started(NamedTuple):
     search: str | None
 
 
-def open_network(model: Model, network: str, backend: str, precision: str, threads: int | None = None) -> Chosen:
-    """Start one of a model's networks."""
+def open_network(
+    model: Model,
+    network: str,
+    backend: str,
+    precision: str,
+    threads: int | None = None,
+    objects: Sequence[ObjectModel] = (),
+) -> Chosen:
+    """Start one of a model's networks. A GPU is checked on drawings of its objects, or for the refiner of `objects`."""
     graphs = {kind: model.graphs[network, "int8" if kind == "int8" else "fp32"] for kind in model.precisions(network)}
     if precision != "auto" and precision not in graphs:
         notes = [v.note for v in model.settings.verdicts if (v.network, v.precision) == (network, precision)]
@@ -74,9 +84,9 @@ def open_network(model: Model, network: str, backend: str, precision: str, threa
             "With the precision auto, each network runs in its fastest."
         )
     batches = (1,) if network == "detector" else (1, 4, 8, 16, 32)
-    return choose(
-        NetworkSpec(network, graphs, lambda: probe_inputs(model, network), batches, threads), backend, precision
-    )
+    examples = partial(example_inputs, model, network, model.objects or objects)
+    spec = NetworkSpec(network, graphs, examples, batches, threads, comparison_for(model, network))
+    return choose(spec, backend, precision)
 
 
 def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Started:
@@ -91,10 +101,16 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
     backend = "cpu" if pose.backend == "cpu" else options.backend
 
     def start_network(owner: Model, name: str) -> Network:
-        return kept(open_network(owner, name, backend, options.precision, options.threads)).runner
+        return kept(open_network(owner, name, backend, options.precision, options.threads, model.objects)).runner
 
-    def start_graph(graph: bytes, examples: list[Array], batches: tuple[int, ...] = (1,), on: str = backend) -> Network:
-        spec = NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, options.threads)
+    def start_graph(
+        graph: bytes,
+        examples: list[Array],
+        compare: Comparison = compare_values,
+        batches: tuple[int, ...] = (1,),
+        on: str = backend,
+    ) -> Network:
+        spec = NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, options.threads, compare)
         return kept(choose(spec, on, "fp32")).runner
 
     decoder: PoseDecoder = ViewpointDecoder(model.objects, pose.runner)
@@ -105,7 +121,7 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
             from posert.codebooks.graph_search import GraphSearch
 
             search = GraphSearch(
-                codebooks, lambda graph, examples: start_graph(graph, examples, (1, 8, 32), pose.backend)
+                codebooks, lambda graph, examples: start_graph(graph, examples, batches=(1, 8, 32), on=pose.backend)
             )
         else:
             search = FaissSearch(codebooks, gpu=options.search == "faiss-gpu")

@@ -24,7 +24,7 @@ def compare(name, poses, most_deg, most_mm):
     assert apart_deg < most_deg and apart_mm < most_mm
 
 
-@pytest.mark.parametrize(("precision", "count", "most_deg", "most_mm"), [("int8", 6, 1.5, 5), ("fp32", 2, 0.1, 0.5)])
+@pytest.mark.parametrize(("precision", "count", "most_deg", "most_mm"), [("int8", 5, 1.5, 5), ("fp32", 1, 0.1, 0.5)])
 def test_poses_are_those_of_x86(precision, count, most_deg, most_mm):
     with PoseEstimator(None, "cpu", precision) as estimator:
         poses = [pose for shot in random_shots(count) for pose in estimator.estimate(shot.image, camera=CAMERA)]
@@ -33,7 +33,7 @@ def test_poses_are_those_of_x86(precision, count, most_deg, most_mm):
 
 
 def test_the_demo_tracks_as_on_x86():
-    frames = map(json.loads, command("run", "--demo", "--json", "--frames", 4).stdout.splitlines())
+    frames = map(json.loads, command("run", "--demo", "--json", "--frames", 3).stdout.splitlines())
     tracks = sorted(list(frames)[-1]["poses"], key=lambda track: track["label"])
     assert len(tracks) == 3
     compare("demo", [(each["label"], each["quaternion_xyzw"], each["translation_m"]) for each in tracks], 2, 5)

@@ -16,7 +16,7 @@ from posert.graphs.editor import Editor
 from posert.graphs.repairs import at_cuda_opset, casting_inputs_first
 from posert.graphs.variants import for_cpu, for_onnx_cuda, for_tensorrt
 from posert.model.file import load_model
-from posert.model.model import BUILT_IN
+from posert.model.model import BUILT_IN, REFINER
 from tests.backends.tensorrt_rules import broken_rules
 from tests.world import ROOT
 
@@ -81,8 +81,9 @@ def test_format_1_graphs_break_a_rule_and_are_repaired(network, fault):
     assert_same_answers(repaired, graph, probe_inputs(model, network))
 
 
-def test_the_cpus_int8_graph_never_casts_its_pixels(estimator):
-    editor = Editor(for_cpu(casting_inputs_first(estimator.model.graphs["pose", "int8"]), "int8"))
+@pytest.mark.parametrize(("path", "network"), [(BUILT_IN, "pose"), (REFINER, "refiner")])
+def test_the_cpus_int8_graph_never_casts_its_pixels(path, network):
+    editor = Editor(for_cpu(casting_inputs_first(load_model(path).graphs[network, "int8"]), "int8"))
     assert "Cast" not in [node.op_type for node in editor.consumers["images"]]
 
 
