@@ -1,3 +1,4 @@
+import itertools
 import json
 import runpy
 import sys
@@ -107,3 +108,11 @@ def test_the_program_takes_depth_and_intrinsics_from_its_source(estimator, tmp_p
     monkeypatch.setattr(time, "monotonic", lambda: 1.0)  # so that a busy machine makes no frame old
     runpy.run_path(example.__file__, run_name="__main__")
     assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == ["move", "move", "close", "move"]
+
+
+def test_a_wrist_camera_is_placed_by_the_arm_and_waits_out_its_own_delay(cell):
+    mount = Extrinsics("wrist", np.linalg.inv(cell.base_from_flange) @ BASE_FROM_CAMERA)
+    frames = itertools.chain(itertools.takewhile(lambda _: not cell.moves, cell.frames(15)), cell.frames(5))
+    assert not example.pick(frames, cell.estimator, mount, cell, None)
+    (above,) = cell.moves
+    assert apart(above, PART @ example.OBJECT_FROM_GRASP @ example.GRASP_FROM_APPROACH)[0] < 15
