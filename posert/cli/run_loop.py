@@ -22,7 +22,7 @@ from posert.runtime.estimator import PoseEstimator
 from posert.runtime.pose import Pose
 from posert.runtime.track.tracker import Tracker
 from posert.sources.frames import Frame, Source
-from posert.viz.draw import draw_poses
+from posert.viz.draw import draw_poses, draw_tracks
 from posert.viz.result import Result
 
 if TYPE_CHECKING:
@@ -135,7 +135,10 @@ class Loop:
         return result._replace(poses=list(filter(is_inside, result.poses)), tracks=tracks)
 
     def _draw(self, result: Result, camera: Camera | None, caption: str) -> Array:
-        return draw_poses(result.frame.image_bgr, result.poses, camera, self.estimator.bounds_m, caption)
+        image, shapes = result.frame.image_bgr, self.estimator.shapes
+        if result.tracks is not None:
+            return draw_tracks(image, result.tracks, camera, shapes, caption)
+        return draw_poses(image, result.poses, camera, caption=caption, shapes=shapes)
 
 
 class _Meter:

@@ -63,6 +63,8 @@ class Source(ABC):
     skipped = 0
     """Frames that could not be read."""
     reconnects = 0
+    is_wanted = True
+    """Another thread clears this to end a connection that is waiting for a whole frame."""
 
     @abstractmethod
     def __iter__(self) -> Iterator[Frame]: ...

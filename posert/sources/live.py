@@ -71,8 +71,13 @@ class LiveSource(Source):
         while reader.is_alive() and time.monotonic() < self._due_at:
             reader.join(_WATCH_EVERY_S)
             self._count_damage(earlier)
-        self._reader = None
+        self._abandon()
         return reader
+
+    def _abandon(self) -> None:
+        self._reader = None
+        if (connection := self._connection) is not None:
+            connection.is_wanted = False
 
     def _count_damage(self, earlier: int) -> None:
         if self._connection is None or (skipped := earlier + self._connection.skipped) == self.skipped:
@@ -123,6 +128,7 @@ class LiveSource(Source):
 
     def _stop(self) -> None:
         self._closed.set()
+        self._abandon()
         with self._changed:
             self._changed.notify_all()
 

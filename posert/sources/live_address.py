@@ -110,7 +110,7 @@ class _Capture(Source):
             self.fps = fps
 
     def __iter__(self) -> Iterator[Frame]:
-        while (raw := self._capture.read()[1]) is not None:
+        while self.is_wanted and (raw := self._capture.read()[1]) is not None:
             arrived_at, is_encoded = time.monotonic(), raw.shape[0] == 1
             if (image := decode_jpeg(raw.tobytes()) if is_encoded else checked_frame(to_8_bits(raw))) is None:
                 self.skipped += 1

@@ -113,7 +113,7 @@ class StreamSource(_Decoded):
         """On a time-out FFmpeg gives up the frame that it held back, which is old by then."""
         asked_at = time.monotonic()
         for packet in super()._packets():
-            if packet is None or time.monotonic() - asked_at >= 0.95 * self._timeout_s:
+            if packet is None or not self.is_wanted or time.monotonic() - asked_at >= 0.95 * self._timeout_s:
                 return
             yield packet
             asked_at = time.monotonic()

@@ -1,6 +1,7 @@
 """What pose-run prints, saves and records."""
 
 import json
+import re
 import shutil
 import subprocess
 import threading
@@ -15,7 +16,7 @@ from posert.sources import recording
 from posert.sources.recording import Recorder
 from tests.sources.inputs import contents, noise, room_for, shots, write_camera, write_scene, write_video
 from tests.stream import Camera
-from tests.world import CAMERA, DATA, argv, needs_data, write_labelled
+from tests.world import CAMERA, DATA, ROOT, argv, needs_data, write_labelled
 
 
 def without_source(run):
@@ -27,7 +28,7 @@ def test_a_recording_replays_to_the_same_poses_with_no_options(pose_run, tmp_pat
     lens = {"cam_K": [560, 0.5, 322, 0, 562, 238, 0, 0, 1], "distortion": [0.01, 0, 0.001, 0, 0]}
     (tmp_path / "bent.json").write_text(json.dumps(lens))
     first = pose_run("--source", write_scene(tmp_path / "scene", (3, 4, 6)), "--record", "take", *options)
-    assert all(first.poses)
+    assert all(first.poses) and first.poses[0][0]["used_depth"] == ("--no-depth" not in options)
     assert without_source(pose_run("--source", "take")) == without_source(first)
 
 
@@ -205,6 +206,12 @@ def test_tracked_and_lost_entries_say_when_they_were_measured(pose_run, tmp_path
     assert gone["lost"] == [{"id": seen["poses"][0]["id"], "label": "paper_box", "time_s": seen["time_s"]}]
 
 
+def test_the_manuals_line_of_json_has_every_key(pose_run, tmp_path):
+    (line,) = re.findall(r"```json\n(.*)\n```", (ROOT / "docs/running.md").read_text())
+    (real,) = pose_run("--source", write_scene(tmp_path / "scene", (3,)), "--no-track").frames
+    assert (list(json.loads(line)), list(json.loads(line)["poses"][0])) == (list(real), list(real["poses"][0]))
+
+
 def test_poses_are_added_in_the_base_frame_and_kept_to_the_workspace(pose_run, tmp_path):
     cv2.imwrite("a.png", shots()[0].image)
     looking_down = np.array([[1, 0, 0, 1], [0, -1, 0, 2], [0, 0, -1, 0.8], [0, 0, 0, 1]])
@@ -215,5 +222,6 @@ def test_poses_are_added_in_the_base_frame_and_kept_to_the_workspace(pose_run, t
     ((pose,),) = pose_run(*arguments, "--workspace", "1,2,0.2,1.2,2.2,0.4").poses
     assert np.allclose(pose["base"]["translation_m"], [1.08, 2.05, 0.3], atol=0.025)
     assert np.allclose(pose["base"]["matrix"], looking_down @ pose["matrix"])
-    assert (pose["base"]["covariance"] is None) == (pose["covariance"] is None)
+    signs = np.array([1, -1, -1] * 2)
+    assert np.allclose(pose["base"]["covariance"], np.outer(signs, signs) * pose["covariance"], atol=1e-12)
     assert pose_run(*arguments, "--workspace", "-1,-1,0,1,1,1").poses == [[]]

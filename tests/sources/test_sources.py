@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 import subprocess
+import threading
 import time
 
 import cv2
@@ -169,6 +170,14 @@ def test_jpegs_that_arrive_cut_short_are_never_filled_from_earlier_ones(caplog, 
         camera.parts = [later]
         assert source.read(30) is not None
     assert caplog.text.count("cut short") == 1
+
+
+def test_a_stream_of_damaged_frames_alone_is_refused_and_let_go():
+    before = set(threading.enumerate())
+    with Camera([cv2.imencode(".jpg", noise())[1].tobytes()[:1500]]) as camera:
+        with pytest.raises(SourceError, match="only damaged frames"):
+            open_source(camera.url, timeout_s=1)
+        until(lambda: not any(each.name.startswith("posert") for each in set(threading.enumerate()) - before))
 
 
 @pytest.mark.parametrize("codec", ["libx264", "mjpeg"])
