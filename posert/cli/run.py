@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ASSETS = Path(__file__).parents[1] / "assets"
 _METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "um": 1e-6}
-_RUNTIME = [str(option.name) for option in runtime_options(click.Command("")).params]
+_RUNTIME = [str(option.name) for option in click.command()(runtime_options(lambda: None)).params]
 
 _log = logging.getLogger(__name__)
 
