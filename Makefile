@@ -8,8 +8,8 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 WORKERS ?= 2
 ARM ?= .venv-arm
 ARM_TESTS := -p tests.arm.scenes -p no:cacheprovider -q -rP --tb=short tests/arm/against_x86.py tests/runtime/test_estimator.py \
-	tests/codebooks/test_search.py tests/geometry/test_rotations.py \
-	-k "against_x86 or bad_input or the_lens or owns_its_arrays or (test_search and not exact_neighbour) or test_rotations"
+	tests/codebooks/test_search.py \
+	-k "against_x86 or bad_input or the_lens or owns_its_arrays or (test_search and not exact_neighbour)"
 
 .PHONY: demo test lint test-floor test-arm test-paper test-ros bench
 

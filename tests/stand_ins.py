@@ -29,7 +29,7 @@ class _Thread(threading.local):
 
 class Driver:
     def __init__(self):
-        self.memory, self.launches, self.allocations, self.uncaptured = {}, 0, 0, 0
+        self.memory, self.allocations, self.uncaptured = {}, 0, 0
         self.retained, self.thread = 0, _Thread()
 
     def __getattr__(self, name):
@@ -97,7 +97,7 @@ class Driver:
         return graph
 
     def _GraphLaunch(self, graph, _):
-        self.thread.queue, self.launches = self.thread.queue + graph, self.launches + 1
+        self.thread.queue += graph
 
 
 def tensorrt(signatures, driver, faults):

@@ -5,14 +5,8 @@ import onnx
 from posert.graphs.editor import Editor
 
 _CUDA_OPSET = 18
-# Since opset 18 these have gained only types and attributes, which the checker catches if a graph uses them.
-_SAME_MEANING = frozenset(
-    "AveragePool Cast Constant ConstantOfShape Conv ConvTranspose Cos DequantizeLinear Equal Flatten "  # noqa: SIM905
-    "GlobalAveragePool HardSigmoid HardSwish Identity MaxPool Pad QuantizeLinear ReduceMax ReduceMin Reshape Resize "
-    "Shape Sin Size Softplus Squeeze TopK Transpose Unsqueeze".split()
-)
 _GIVING_TRUTHS = frozenset({"And", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Not", "Or"})
-_NEWER_MODES = (b"half_pixel_symmetric", b"wrap")
+_NEWER_MODES = (b"half_pixel_symmetric", b"wrap")  # onnx's converter lets these through
 
 
 def within_tensorrt_rules(data: bytes) -> bytes:
@@ -54,25 +48,15 @@ def comparing_numbers(data: bytes) -> bytes:
 
 
 def at_cuda_opset(data: bytes) -> bytes:
-    """Mark a graph as opset 18 if it means the same there, or else return it as it is.
+    """Convert a graph to opset 18, or return it as it is if it needs a later one.
 
     ONNX Runtime has no CUDA kernel for opset 19's Resize up to at least 1.24, and would run it on the CPU.
-    onnx's version converter cannot go down from 19.
     """
     model = onnx.load_model_from_string(data)
-    standard = next(each for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    if standard.version <= _CUDA_OPSET:
+    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    if opset <= _CUDA_OPSET or any(each.s in _NEWER_MODES for node in model.graph.node for each in node.attribute):
         return data
-    for node in model.graph.node:
-        has_changed = onnx.defs.get_schema(node.op_type, standard.version).since_version > _CUDA_OPSET
-        if (has_changed and node.op_type not in _SAME_MEANING) or any(a.s in _NEWER_MODES for a in node.attribute):
-            return data
-        for each in list(node.attribute):
-            if each.name == "saturate" or (each.name == "dilations" and set(each.ints) == {1}):
-                node.attribute.remove(each)
-    standard.version = _CUDA_OPSET
     try:
-        onnx.checker.check_model(model, full_check=True)
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return bytes(onnx.version_converter.convert_version(model, _CUDA_OPSET).SerializeToString())
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
         return data
-    return bytes(model.SerializeToString())

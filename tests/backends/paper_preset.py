@@ -1,4 +1,4 @@
-"""`make test-paper`: the paper's network of 207 million weights, through NVIDIA's builder. It needs about 8 GB."""
+"""`make test-paper`: the paper's network of 207 million weights, through NVIDIA's builder. It needs several GB."""
 
 import numpy as np
 import torch

@@ -9,6 +9,7 @@ import pytest
 
 from posert import BackendError, PoseEstimator
 from posert.backends.choice import choose
+from posert.backends.onnx_library import onnxruntime
 from posert.backends.runner import NetworkSpec
 from posert.backends.self_check import probe_inputs
 from posert.geometry.rotations import angle_deg
@@ -145,3 +146,13 @@ def test_a_driver_that_does_not_start_is_named(gpu, start, caplog):
     gpu.driver.cuInit = lambda _: (gpu.driver.CUresult.CUDA_ERROR_SYSTEM_DRIVER_MISMATCH,)
     assert start() == ("cpu", "int8")
     assert "CUDA_ERROR_SYSTEM_DRIVER_MISMATCH" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_onnx_runtime_without_its_cuda_libraries_does_not_pass_for_a_gpu(gpu, start, monkeypatch):
+    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+        pytest.skip("this ONNX Runtime has CUDA")
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    with pytest.raises(BackendError, match="CUDA or cuDNN libraries are missing"):
+        start("cuda")
+    assert gpu.driver.retained == 0
