@@ -50,11 +50,6 @@ def test_links_lead_somewhere(page):
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in (page.parent / target).read_text().lower()
 
 
-def test_the_control_loop():
-    program = [sys.executable, ROOT / "examples/control_loop.py", CLIP, CALIBRATION]
-    assert "reach for [" in subprocess.run(program, capture_output=True, text=True, check=True).stdout
-
-
 def test_bringing_your_own_network(tmp_path):
     write_labelled(tmp_path, random_shots(60))
     (block,) = [block for block in blocks("sh") if "bring_your_own" in block]

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 import pytest
 
-from posert import Camera
+from posert import Camera, Pose
 from posert.geometry import rotations
 from posert.render.mesh_files import load_object
 from posert.render.patterns import pattern
@@ -87,3 +87,23 @@ def command(name, *arguments, status=0, prelude="", **options):
     assert result.returncode == status, result.stderr
     assert "Traceback" not in result.stderr
     return result
+
+
+def matrix_of(shot):
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = rotations.to_matrix(shot.quaternion), shot.translation_m
+    return matrix
+
+
+def start_near(shot, rng, degrees=10, share=0.03, label="paper_box"):
+    """A pose that is off by an angle and by a share of the distance."""
+    matrix, (axis, away) = matrix_of(shot), rotations.normalise(rng.normal(size=(2, 3)))
+    matrix[:3, :3] = cv2.Rodrigues(axis * np.radians(degrees))[0] @ matrix[:3, :3]
+    matrix[:3, 3] += away * share * np.linalg.norm(shot.translation_m)
+    return Pose.from_matrix(label, matrix)
+
+
+def error_of(pose, shot):
+    """Degrees and metres."""
+    angle_deg = rotations.angle_deg(pose.quaternion_xyzw, shot.quaternion)
+    return float(angle_deg), float(np.linalg.norm(pose.translation_m - shot.translation_m))

@@ -10,7 +10,7 @@ from posert.geometry.symmetry import Symmetry
 from posert.limits import MAX_CROP_PX
 
 SCORE_FEATURES = 6
-FIT_FEATURES, DEPTH_FEATURES = 8, 3
+FIT_FEATURES, DEPTH_FEATURES = 10, 3
 MAX_OBJECTS = 10_000
 
 Side = Annotated[int, Meta(ge=8, le=MAX_CROP_PX)]

@@ -1,7 +1,5 @@
 """Ray casting with Embree."""
 
-from typing import NamedTuple
-
 import cv2
 import numpy as np
 from embreex import mesh_construction, rtcore_scene
@@ -9,19 +7,7 @@ from embreex import mesh_construction, rtcore_scene
 from posert.arrays import Array
 from posert.geometry.camera import Camera
 from posert.render.mesh import Mesh
-
-
-class Surface(NamedTuple):
-    """What each pixel sees. Colour and normals fade to zero with the mask at the outline."""
-
-    albedo_bgr: Array
-    """(h, w, 3) from 0 to 1."""
-    normals: Array
-    """(h, w, 3) in the camera frame, facing the camera."""
-    depth_m: Array
-    """(h, w), 0 off the object."""
-    mask: Array
-    """(h, w) the covered share of each pixel."""
+from posert.render.shading import Surface
 
 
 class Renderer:

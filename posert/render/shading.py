@@ -1,11 +1,23 @@
 """Light. Written with operators alone, so that it runs on numpy arrays and on torch tensors."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from posert.arrays import Array
-from posert.render.raycast import Surface
+
+
+class Surface(NamedTuple):
+    """What each pixel sees. Colour and normals fade to zero with the mask at the outline."""
+
+    albedo_bgr: Array
+    """(h, w, 3) from 0 to 1."""
+    normals: Array
+    """(h, w, 3) in the camera frame, facing the camera."""
+    depth_m: Array
+    """(h, w), 0 off the object."""
+    mask: Array
+    """(h, w) the covered share of each pixel."""
 
 
 def shade(albedo: Any, normals: Any, ambient: Any, directions: Any, colours: Any) -> Any:

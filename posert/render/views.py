@@ -7,7 +7,8 @@ import numpy as np
 from posert.arrays import Array
 from posert.geometry import rotations
 from posert.geometry.camera import Camera
-from posert.render.raycast import Renderer, Surface
+from posert.render.raycast import Renderer
+from posert.render.shading import Surface
 
 _OUTLINE_ANGLES = np.arange(32) * (2 * np.pi / 32)
 _OUTLINE_DIRECTIONS = np.stack([np.cos(_OUTLINE_ANGLES), np.sin(_OUTLINE_ANGLES)])

@@ -11,10 +11,13 @@ import torch
 
 from posert import ExportError, InputError, PoseEstimator
 from posert.backends.cpu import CpuRunner
+from posert.codebooks.search import FaissSearch
 from posert.export import checkpoint as exporting
 from posert.geometry import rotations
 from posert.geometry.crop import crop, face_boxes, with_depth
 from posert.onboarding.object_files import Sources
+from posert.runtime.predict.descriptor import DescriptorDecoder
+from posert.runtime.startup import open_network
 from posert.train.checkpoint import load_checkpoint
 from posert.train.descriptor.loss import depth_weight, pose_loss, quaternion_loss
 from posert.train.descriptor.network import DescriptorNet
@@ -35,7 +38,7 @@ def training_set():
 
 def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
     assert cv2.imread(str(trained.with_suffix(".preview.png"))).std() > 20
-    assert torch.load(trained, weights_only=True)["posert"] == 1
+    assert torch.load(trained, weights_only=True)["posert"] == 2
     labels = write_labelled(tmp_path, random_shots(20))
     report = json.loads(command("eval", trained.with_suffix(".pose"), "--data", labels, "--json").stdout)
     assert report["refined"]["table"]["(all)"]["median_deg"] < 10
@@ -44,10 +47,12 @@ def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
 
 def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, training_set):
     torch.manual_seed(0)
-    crops = training_set.pairs(200, 0.02).turned().part(1, 2)
-    rows = (crops.objects == 0).numpy()
-    predictions = estimator._pipeline.decoder(as_uint8(crops.images)[rows], None)
-    assert np.median(rotations.angle_deg(predictions.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 7
+    # Held-out crops have a tracker's boxes. The rough boxes of training would measure the network, and not the labels.
+    crops = training_set.pairs(600, 0.02, held_out=True).turned().part(1, 2)
+    rows, network = (crops.objects == 0).numpy(), open_network(estimator.model, "pose", "cpu", "auto").runner
+    search = FaissSearch([obj.codebook for obj in estimator.model.objects])
+    predictions = DescriptorDecoder(estimator.model.objects, network, search)(as_uint8(crops.images)[rows], None)
+    assert np.median(rotations.angle_deg(predictions.quaternions_xyzw, crops.quaternions_xyzw[rows].numpy())) < 4
     assert np.median(np.abs(predictions.boxes_xyxy - crops.boxes_xyxy[rows].numpy())) < 0.04
 
 

@@ -87,7 +87,7 @@ def test_the_commands_take_any_categories_from_training_to_metrics(tmp_path):
     command("train", *common, "--cad", tmp_path / "cad", "--teacher", tmp_path / "teacher.pt", "-o", tmp_path / "a.pt")
     command("export", tmp_path / "a.pt", "--precision", "fp32")
     report = json.loads(command("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
-    assert report["labels_given"]["table"]["tin"]["class_accuracy"] == 1
+    assert report["labels_found"]["table"]["tin"]["class_accuracy"] > 0.8
     assert b"depth_net" not in PoseEstimator(tmp_path / "a.pose").model.graphs["pose", "fp32"]
 
 

@@ -15,6 +15,7 @@ from posert.runtime.refine.refiner import Refiner
 
 _SAME_DEG = 20.0
 _LEAST_COVERED = 0.5
+_USUAL_IOU, _BOX_WEIGHT = 0.85, 8.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
 _ROUNDS = ((6, 2), (3, 3))  # how many go on, and for how many more steps
 
@@ -33,8 +34,14 @@ def best_of(
     if not finished:
         refined.score = 0.0
         return refined
-    best, *rivals = _distinct(sorted(finished, key=_log_odds, reverse=True), len(finished))
-    best.score = math.exp(_log_odds(best)) / (1 + sum(math.exp(_log_odds(each)) for each in (best, *rivals)))
+    # Among poses that fit about as well, the one that fills the box is the likelier.
+    loss = {each: _BOX_WEIGHT * max(_USUAL_IOU - _iou(observation, each, hint_xyxy), 0) for each in finished}
+    best, *rivals = _distinct(sorted(finished, key=lambda each: loss[each] - _log_odds(each)), len(finished))
+    odds = [math.exp(_log_odds(each) - max(loss[each] - loss[best], 0)) for each in (best, *rivals)]
+    best.score, best.presence = (
+        odds[0] / (1 + sum(odds)),
+        max(each.presence for each in finished if each.obj is best.obj),
+    )
     return best
 
 
@@ -54,6 +61,10 @@ def search_around(
 def explains(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> bool:
     """Say whether a pose is of the thing in a box, and has not slid onto a neighbour."""
     return bool(boxes.covered(outline_box(estimate, observation)[None], hint_xyxy[None])[0, 0] > _LEAST_COVERED)
+
+
+def _iou(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> float:
+    return float(boxes.iou(outline_box(estimate, observation)[None], hint_xyxy[None])[0, 0])
 
 
 def are_alike(a: Estimate, b: Estimate) -> bool:

@@ -17,12 +17,14 @@ from posert.runtime.observation import Observation
 from posert.runtime.refine import pairs
 from posert.runtime.refine.depth import Surface, fit_depth
 from posert.runtime.refine.depth_scale import check_depth_scale
+from posert.runtime.refine.print_match import print_match
 from posert.runtime.refine.solve import solve_cells
 
 SETTLED_PX = 0.35
 """A step that moves the outline by less than this is the last that is worth taking."""
 
 _HOPELESS = -3.0
+_SAME_PRINT = 0.6  # a higher correlation is more often a render than a better pose
 _BATCH = 32
 _LARGEST_STEP = np.array([0.6, 0.6, 0.6, 25, 25, 0.3])
 _PX_PER_CHANGE = np.array([16.0, 16, 24, 1, 1, 24])
@@ -73,6 +75,7 @@ class Refiner:
         changes = np.minimum(np.maximum(step.change, -_LARGEST_STEP), _LARGEST_STEP)
         shown = sigmoid(outputs["visible"]) * in_frame
         visible = ((shown * cells[:, 3]).sum(1) / (cells[:, 3].sum(1) + 1e-6)).tolist()
+        contrast, correlation = print_match(images, shown * (cells[:, 3] == 1))
         moved_px = np.sqrt(np.square(changes * _PX_PER_CHANGE).sum(1)).tolist()
 
         for row, (estimate, view, (match, reach, _)) in enumerate(
@@ -91,6 +94,8 @@ class Refiner:
                 visible[row],
                 math.log(moved_px[row] + 0.5),
                 math.log(step.misfit[row] + 0.1),
+                contrast[row],
+                contrast[row] * min(correlation[row], _SAME_PRINT),
             )
             used_depth = False
             if depth_m is not None and reach > _HOPELESS:

@@ -37,15 +37,13 @@ class RefinerObjective(nn.Module):
     def forward(self, pairs: Pairs) -> Tensor:
         outputs, costs = self.network.with_costs(pairs.images)
         with torch.autocast(pairs.images.device.type, enabled=False):
-            in_reach = pairs.labels[:, 1].eq(1).float()
+            in_reach = pairs.labels[:, 1]
             weights = (pairs.cells[:, 3] > 0) * in_reach[:, None]
             plain = _cost_volume_loss(costs.float(), pairs) + _end_point_error(outputs, pairs)
             cells = _cell_loss(outputs, pairs) + (1 - 0.7 * self.progress) * plain
             pose, spread = _pose_losses(outputs, pairs)
             poses = (0.1 + 0.6 * self.progress) * pose + 0.03 * spread
-            match = functional.binary_cross_entropy_with_logits(
-                outputs["fit"][:, :2], pairs.labels.clamp(min=0), weight=(pairs.labels >= 0).float()
-            )
+            match = functional.binary_cross_entropy_with_logits(outputs["fit"][:, :2], pairs.labels)
             return 0.6 * _mean(cells, weights) + _mean(poses, in_reach) + match
 
 

@@ -23,6 +23,7 @@ from posert.train.synth.sprite_bank import SpriteBank
 
 _MATCH_DEG, _MATCH_ZOOM, _MATCH_SHIFT = 15.0, 0.07, 0.06  # the shift is a share of the picture's side
 _REACH_DEG = 42.0
+_REPRINTED, _VISIBLE_CHANGE = 0.35, 0.1
 
 
 class Pairs(NamedTuple):
@@ -40,7 +41,7 @@ class Pairs(NamedTuple):
     """(n, 6) from the start to the truth."""
     focal_px: Tensor
     labels: Tensor
-    """(n, 2) whether the start matches, and whether it is in reach; -1 where a wrong start looks like the truth."""
+    """(n, 2) whether the start matches, and whether it is in reach."""
 
     def part(self, index: int, count: int) -> Pairs:
         """Return one of `count` runs of rows."""
@@ -76,6 +77,11 @@ class Drawn(NamedTuple):
     half_side: float
     """The sprite's, on the plane z = 1."""
 
+    @property
+    def is_there(self) -> bool:
+        """Whether the scene shows the thing that is drawn."""
+        return self.kind not in ("other", "absent", "reprinted")
+
 
 class Staged(NamedTuple):
     """Drawings, and the scenes that their cameras see."""
@@ -106,11 +112,32 @@ class PairMaker:
         rng = np.random.default_rng(int(torch.randint(2**62, ())))
         rows, kinds = rng.integers(len(self._objects), size=count), pick_kinds(count, rng)
         drawn = [self._draw(row, kind, size_px, padding, rng) for row, kind in zip(rows.tolist(), kinds, strict=True)]
-        layers = self._true_layers(rows, self._tensor([each.to_sprite for each in drawn]), size_px)
+        to_sprite = self._tensor([each.to_sprite for each in drawn])
+        layers = self._true_layers(rows, to_sprite, size_px)
         layers[torch.tensor([kind == "absent" for kind in kinds]), 8] = 0
+        for row in self._reprint(layers, rows, to_sprite, [k == "fine" and rng.random() < _REPRINTED for k in kinds]):
+            drawn[row] = drawn[row]._replace(kind="reprinted")
         orders = [rng.permutation(3) if rng.random() < shuffled_share else np.arange(3) for _ in kinds]
         shuffled = layers[torch.arange(count)[:, None], torch.from_numpy(np.array(orders))]
         return Staged(drawn, layers, *self.scenes(torch.cat([shuffled, layers[:, 3:]], 1), rng), orders, rng)
+
+    def _reprint(self, layers: Tensor, rows: Array, to_sprite: Tensor, marks: Sequence[bool]) -> list[int]:
+        """Give marked objects the print of another of their sides, as a box has when it is half a turn off.
+
+        Few generated objects are symmetric in shape alone, so wrong starts seldom show this by themselves.
+        Returns those whose looks that changes.
+        """
+        chosen = np.flatnonzero(marks)
+        if not len(chosen):
+            return []
+        other = self._true_layers(rows[chosen] ^ 1, to_sprite[chosen], layers.shape[-1])  # views come in even numbers
+        own, mask = layers[chosen, :3], layers[chosen, 8:]
+        area = mask.sum((2, 3), keepdim=True) + 1
+        reprinted = (other[:, :3] + (1 - other[:, 8:]) * own.sum((2, 3), keepdim=True) / area) * mask
+        change = functional.avg_pool2d(reprinted - own, 2).abs().mean(1).sum((1, 2)) * 4 / area.flatten()
+        is_changed = (change > _VISIBLE_CHANGE).cpu().numpy()
+        layers[chosen[is_changed], :3] = reprinted[is_changed]
+        return list(chosen[is_changed])
 
     def _tensor(self, values: Sequence[Array]) -> Tensor:
         return torch.from_numpy(np.array(values, np.float32)).to(self.bank.pixels.device)
@@ -120,10 +147,9 @@ class PairMaker:
         drawn, layers, crops, shown, orders, rng = self.stage(count, size_px, shuffled_share=0.7)
         kinds, device = [each.kind for each in drawn], layers.device
         cells, offsets, changes = map(self._tensor, zip(*((d.cells, d.offsets, d.change) for d in drawn), strict=True))
-        looks_right = _looks_right([each.drawing for each in drawn], layers)
         images = np.empty((count, size_px, size_px, inputs.CHANNELS), np.uint8)
         for each, kind, order, crop, image in zip(drawn, kinds, orders, crops, images, strict=True):
-            _repaint(each.drawing, order, crop if kind in ("other", "absent") else None, rng)
+            _repaint(each.drawing, order, crop, kind, rng)
             inputs.pair(crop, each.drawing, image)
         axes = torch.tensor([each.drawing.axis_px for each in drawn], device=device)
         places = (cells[:, :2] + offsets + axes[..., None]) * (2 / size_px) - 1
@@ -131,7 +157,7 @@ class PairMaker:
         spots = functional.grid_sample(functional.avg_pool2d(spots, 4), places.mT[:, None], align_corners=False)[
             :, :, 0
         ]
-        is_same = torch.tensor([kind not in ("other", "absent") for kind in kinds], device=device)
+        is_same = torch.tensor([each.is_there for each in drawn], device=device)
         angle_deg = changes[:, :3].norm(dim=1).rad2deg()
         is_placed = (changes[:, 5].abs() < _MATCH_ZOOM) & (changes[:, 3:5].norm(dim=1) < _MATCH_SHIFT * size_px)
         labels = (
@@ -144,7 +170,7 @@ class PairMaker:
             (spots[:, 0] / (spots[:, 1] + 1e-3)).clamp(0, 1),
             changes,
             torch.tensor([each.drawing.focal_px for each in drawn], device=device),
-            torch.where((labels == 0) & (looks_right & is_same)[:, None], -1, labels),
+            labels,
         )
 
     def _draw(self, row: int, kind: str, size_px: int, padding: float, rng: np.random.Generator) -> Drawn:
@@ -196,28 +222,16 @@ class PairMaker:
         return functional.grid_sample(sprites, grid, padding_mode="border", align_corners=False).div_(255)
 
 
-def _looks_right(drawings: Sequence[Drawing], layers: Tensor) -> Tensor:
-    """Mark drawings whose outline, slant and print are the true ones, as a symmetric object's can be."""
-    small = np.array([np.dstack([each.paint[::4, ::4], each.surface[::4, ::4, 2]]) for each in drawings])
-    ours, true = torch.from_numpy(small).to(layers.device).permute(0, 3, 1, 2) / 255, layers[..., ::4, ::4]
-    both = ours[:, 3:4] * true[:, 8:] > 0.9
-    count = both.sum((2, 3), keepdim=True) + 1
-    paints = [(paint - (paint * both).sum((2, 3), keepdim=True) / count) for paint in (ours[:, :3], true[:, :3])]
-    outline = (ours[:, 3:4] - true[:, 8:]).abs().sum((1, 2, 3))
-    inside = ((paints[0] - paints[1]).abs().mean(1, keepdim=True) + (ours[:, 4:] - true[:, 5:6]).abs()) * both
-    return (0.5 * outline + inside.sum((1, 2, 3))) / count.flatten() < 0.13
-
-
-def _repaint(drawing: Drawing, order: Array, impostor: Array | None, rng: np.random.Generator) -> None:
+def _repaint(drawing: Drawing, order: Array, crop: Array, kind: str, rng: np.random.Generator) -> None:
     """Give a drawing the scene's colours, with a scan's faults; or no colour, or a wrong one."""
     chance, paint = rng.random(), drawing.paint[..., order].astype(np.float32)
-    if chance < 0.22:
+    if chance < 0.22 and kind != "reprinted":
         drawing.paint[..., :3] = 0
         return
-    if impostor is not None and chance < 0.6:  # a false detection is usually of the right colour
-        wanted = np.array(cv2.mean(impostor, drawing.mask)[:3]) + 20
+    if kind in ("other", "absent") and chance < 0.6:  # a false detection is usually of the right colour
+        wanted = np.array(cv2.mean(crop, drawing.mask)[:3]) + 20
         paint *= wanted / wanted.mean() * 130 / (np.array(cv2.mean(paint, drawing.mask)[:3]) + 1)
-    elif chance > 0.96:
+    elif chance > 0.96 and kind != "reprinted":
         paint[:] = rng.uniform(50, 220, 3)
     if rng.random() < 0.25:
         weights = cv2.GaussianBlur(drawing.mask / np.float32(255), (0, 0), blur_px := rng.uniform(0.5, 1.5))[..., None]

@@ -109,6 +109,6 @@ def _score(network: RefinerNet, pairs: Pairs) -> str:
     outputs = network(pairs.images)
     before, after = (turns[:, :3].norm(dim=1).rad2deg() for turns in (pairs.changes, solve(outputs, pairs).error))
     near, far = (pairs.labels[:, 1] == 1) & (before < 10), (pairs.labels[:, 1] == 1) & (before >= 10)
-    right = ((outputs["fit"][:, 0] > 0) == pairs.labels[:, 0])[pairs.labels[:, 0] >= 0].float().mean()
+    right = ((outputs["fit"][:, 0] > 0) == pairs.labels[:, 0]).float().mean()
     steps = " and ".join(f"{before[rows].median():.1f} to {after[rows].median():.2f}" for rows in (near, far))
     return f"one step takes {steps} deg; {right:.0%} of matches are told right"

@@ -9,10 +9,10 @@ from posert.arrays import Array
 from posert.render.shape import Shape
 
 _KINDS = {
-    "fine": 0.38,
-    "coarse": 0.29,
-    "jumped": 0.07,
-    "misboxed": 0.06,
+    "fine": 0.43,
+    "coarse": 0.26,
+    "jumped": 0.06,
+    "misboxed": 0.05,
     "flipped": 0.06,
     "turned": 0.05,
     "other": 0.06,

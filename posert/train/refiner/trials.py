@@ -46,14 +46,22 @@ def make_trials(maker: PairMaker, count: int) -> Iterator[Trial]:
             rotation = cv2.Rodrigues(each.change[:3])[0] @ each.rotation
             surface = centre[2] * (1 + (layers[7] - 0.5) * RELIEF_RANGE * 2 * each.half_side)
             depth = _measured(surface, layers[8] > 0.5, shown[0] > 0.5, centre[2], staged.rng)
-            is_there = each.kind not in ("other", "absent")
             if (rng := staged.rng).random() < _LOOKALIKES:
                 size = np.exp(rng.choice([-1, 1]) * rng.uniform(0.15, 0.7))
                 depth, centre_by_depth = depth * np.float32(size), centre * size
             else:
                 centre_by_depth = centre
             yield Trial(
-                crop, depth, camera, each.obj, is_there, each.rotation, start_centre, rotation, centre, centre_by_depth
+                crop,
+                depth,
+                camera,
+                each.obj,
+                each.is_there,
+                each.rotation,
+                start_centre,
+                rotation,
+                centre,
+                centre_by_depth,
             )
 
 
