@@ -70,7 +70,8 @@ def fit_depth(surface: Surface, centre_m: Array, covariance: Array, depth_m: Arr
     is_enough = np.count_nonzero(agrees) >= _FEWEST_POINTS
     is_enough = is_enough and surface.visible.dot(agrees) > _LEAST_AGREEING * surface.visible.dot(gaps > -1)
     if is_enough and not _is_wall(moved, gaps, errors, agrees, depth_m, camera):
-        return DepthFit(change, np.linalg.inv(information), _shares(gaps, agrees, surface.visible), ratio)
+        # Once depth has found the object, whatever else is in front merely hides it.
+        return DepthFit(change, np.linalg.inv(information), _shares(gaps, agrees, surface.visible) * [1, 1, 0], ratio)
     # The picture's distance is loose, so only what lies well off it speaks against the pose, and nothing for it.
     shares = _shares(ratios - 1, np.abs(ratios - 1) < _SIZE_ERROR, surface.visible)
     return DepthFit(None, covariance, shares * [0, 1, 1], ratio)
