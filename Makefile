@@ -14,7 +14,7 @@ ARM_TESTS := -p tests.arm.scenes -p no:cacheprovider -q -rP --tb=short tests/arm
 .PHONY: demo test lint test-floor test-arm test-paper test-ros bench
 
 demo: .venv/plain
-	$(BIN)/pose-run --demo --save out/demo.mp4 > /dev/null
+	$(BIN)/pose-run --demo --save out/demo.mp4 --force > /dev/null
 	$(BIN)/python models/make_picture.py out/demo.mp4 out/demo.jpg
 	@echo "Wrote out/demo.mp4 and out/demo.jpg"
 

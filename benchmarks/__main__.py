@@ -1,11 +1,14 @@
 """Time whole frames, from a uint8 frame in host memory to `Pose` objects, taking turns with the peers."""
 
 import json
+import platform
+import re
 import statistics
 import sys
 import time
-from collections.abc import Callable, Mapping
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
@@ -22,6 +25,18 @@ from posert.model.model import Model
 
 _ROUNDS = 3
 _SETTLE_S = 0.06  # for the last contender's spinning threads to go to sleep
+
+
+def processor() -> str:
+    """Name this machine's processor, on Linux with its family and whether it has VNNI."""
+    info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
+    fields = dict(re.findall(r"(?m)^(.+?)\s*: (.*)$", info))
+    vnni = "VNNI" if "vnni" in fields.get("flags", "") else "no VNNI"
+    return (
+        f"{fields['model name']}, family {fields.get('cpu family')}, {vnni}"
+        if "model name" in fields
+        else platform.machine()
+    )
 
 
 def race(steps: Mapping[tuple[str, int], Step], seconds: float) -> dict[tuple[str, int], list[float]]:
@@ -86,6 +101,7 @@ def measure(
         **disagreement(ours.model, answers["posert"], answers[best]),
         "peers_ms": medians,
         "backend": f"{ours.backend} {ours.precision}",
+        "processor": processor(),
     }
 
 
@@ -94,34 +110,35 @@ def measure(
 @click.option("--only", multiple=True, help="Run the workloads whose names contain this.")
 @click.option("--skip", multiple=True, help="Leave out a peer.")
 @click.option("--backend", default="auto")
-@click.option("--looks", type=int, default=2)
 @click.option("--threads", type=int, default=min(usable_cores(), 8))
 @click.option("--seconds", default=0.45, help="For each contender on each workload.")
-def main(
-    as_json: bool, only: list[str], skip: list[str], backend: str, looks: int, threads: int, seconds: float
-) -> None:
+def main(as_json: bool, only: list[str], skip: list[str], backend: str, threads: int, seconds: float) -> None:
     """Compare posert with stock tools."""
     peers = dict(peers_for(backend != "cpu" and PoseEstimator(backend=backend).backend != "cpu"))
     for name in [name for name, peer in peers.items() if peer is None or name in skip]:
         print(f"Skipped {name}: {'as asked' if peers.pop(name) else 'it cannot run here'}", file=sys.stderr)
-    networks: dict[str, Callable[[str], Network]] = {}
+    networks: dict[tuple[str, int], Network] = {}
     contenders: dict[str, PoseEstimator] = {}
+
+    def started(peer: str, owner: Model, name: str) -> Network:
+        start, key = peers[peer], (peer, id(owner.graphs[name, "fp32"]))
+        assert start is not None
+        return networks[key] if key in networks else networks.setdefault(key, start(owner, name, threads))
+
     speedups = []
     for workload in WORKLOADS:
         if only and not any(part in workload.name for part in only):
             continue
         model, last = workload.model(), contenders["posert"].model if contenders else None
         if model is not last:
-            if last is None or model.graphs is not last.graphs:
-                networks = {name: cache(partial(peer, model, threads=threads)) for name, peer in peers.items() if peer}
             if contenders:
                 contenders["posert"].close()
-            ours = PoseEstimator(model, backend, threads=threads, looks=looks)
-            contenders = {"posert": ours} | {name: assemble(ours, start) for name, start in networks.items()}
+            ours = PoseEstimator(model, backend, threads=threads)
+            contenders = {"posert": ours} | {name: assemble(ours, partial(started, name)) for name in peers}
         result = measure(workload, contenders, seconds, threads)
         speedups.append(result["speedup"])
         text = (
-            "{workload:26} {posert_ms:8.2f} ms (p99 {posert_p99_ms:8.2f})  {best_peer:13} {best_peer_ms:8.2f} ms  "
+            "{workload:26} {posert_ms:8.2f} ms (p99 {posert_p99_ms:8.2f})  {best_peer:16} {best_peer_ms:8.2f} ms  "
             "{speedup:5.2f}x  answers {differ_deg:.2f} deg apart"
         )
         print(json.dumps(result) if as_json else text.format(**result), flush=True)

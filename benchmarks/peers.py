@@ -1,11 +1,12 @@
-"""The peers: a stock runtime on the FP32 graph, and a flat FAISS index.
+"""The peers: a stock runtime, on posert's FP32 graph and on its INT8 graph, with a flat FAISS index.
 
-They get posert's own OpenCV crop, decoding and tracker, so no gap comes from careless glue code.
+They get posert's own OpenCV crop, decoding, drawing, solver and tracker, so no gap comes from careless glue code.
 """
 
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -26,12 +27,14 @@ from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import NEIGHBOURS
 from posert.graphs.editor import Editor
 from posert.graphs.variants import for_tensorrt
-from posert.model.model import Model
+from posert.model.file import load_model
+from posert.model.model import REFINER, Model
 from posert.runtime.detect.detector import OwnDetector
 from posert.runtime.predict.descriptor import DescriptorDecoder
 from posert.runtime.predict.predictions import PoseDecoder
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.viewpoint import ViewpointDecoder
+from posert.runtime.refine.refiner import Refiner
 
 Peer = Callable[..., Network]
 """Takes a model, the name of one of its networks and `threads`, and starts that network."""
@@ -66,11 +69,11 @@ class FlatSearch:
         """There is nothing to free."""
 
 
-def _stock_onnxruntime(provider: str) -> Peer:
+def _stock_onnxruntime(provider: str, precision: str = "fp32") -> Peer:
     def start(model: Model, name: str, threads: int) -> Network:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
-        session = onnxruntime.InferenceSession(model.graphs[name, "fp32"], options, [provider])
+        session = onnxruntime.InferenceSession(model.graphs[name, precision], options, [provider])
         inputs, outputs = ([value.name for value in each] for each in (session.get_inputs(), session.get_outputs()))
         return lambda *arrays: dict(
             zip(outputs, session.run(None, dict(zip(inputs, arrays, strict=True))), strict=True)
@@ -79,10 +82,10 @@ def _stock_onnxruntime(provider: str) -> Peer:
     return start
 
 
-def _openvino(model: Model, name: str, threads: int) -> Network:
+def _openvino(precision: str, model: Model, name: str, threads: int) -> Network:
     import openvino
 
-    core, graph = openvino.Core(), model.graphs[name, "fp32"]
+    core, graph = openvino.Core(), model.graphs[name, precision]
     settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     network, outputs = core.read_model(graph), [value.name for value in onnx.load_model_from_string(graph).graph.output]
     requests: dict[int, Any] = {}
@@ -103,6 +106,7 @@ def _pytorch(device: str, *, compiled: bool = False) -> Peer:
         from posert.train.blocks import folded, placed
         from posert.train.descriptor.network import DescriptorNet
         from posert.train.detector.network import DetectorNet
+        from posert.train.refiner.network import RefinerNet
         from posert.train.viewpoint.network import ViewpointNet
 
         torch.set_num_threads(threads)
@@ -110,7 +114,9 @@ def _pytorch(device: str, *, compiled: bool = False) -> Peer:
         editor = Editor(model.graphs[name, "fp32"])
         weights = {key.removeprefix("network."): torch.tensor(editor.array(key)) for key in editor.constants}
         network: Any
-        if name == "detector":
+        if name == "refiner":
+            network = RefinerNet()
+        elif name == "detector":
             network = DetectorNet(len(weights["heat.weight"]))
         elif model.settings.family == "descriptor":
             network = DescriptorNet(len(weights["presence.weight"]))
@@ -170,9 +176,12 @@ def peers_for(on_gpu: bool) -> Mapping[str, Peer | None]:
     has_torch = find_spec("torch") is not None
     if not on_gpu:
         return {
-            "pytorch": _pytorch("cpu") if has_torch else None,
-            "onnxruntime": _stock_onnxruntime("CPUExecutionProvider"),
-            "openvino": _openvino if find_spec("openvino") else None,
+            "pytorch-fp32": _pytorch("cpu") if has_torch else None,
+            **{f"onnxruntime-{kind}": _stock_onnxruntime("CPUExecutionProvider", kind) for kind in ("fp32", "int8")},
+            **{
+                f"openvino-{kind}": partial(_openvino, kind) if find_spec("openvino") else None
+                for kind in ("fp32", "int8")
+            },
         }
     has_torch = has_torch and __import__("torch").cuda.is_available()
     return {
@@ -183,15 +192,24 @@ def peers_for(on_gpu: bool) -> Mapping[str, Peer | None]:
     }
 
 
-def assemble(ours: PoseEstimator, start: Callable[[str], Network]) -> PoseEstimator:
+def assemble(ours: PoseEstimator, start: Callable[[Model, str], Network]) -> PoseEstimator:
     """Return a copy of an estimator that runs on a peer's networks and a flat index."""
     model, theirs = ours.model, copy.copy(ours)
-    decoder: PoseDecoder = ViewpointDecoder(model.objects, start("pose"))
+    decoder: PoseDecoder = ViewpointDecoder(model.objects, start(model, "pose"))
     if codebooks := [obj.codebook for obj in model.objects if obj.codebook]:
-        decoder = DescriptorDecoder(model.objects, start("pose"), FlatSearch(codebooks, ours.backend != "cpu"))
-    size_wh = model.settings.detector_wh
-    find = OwnDetector(model.objects, start("detector"), size_wh) if size_wh else None
+        decoder = DescriptorDecoder(model.objects, start(model, "pose"), FlatSearch(codebooks, ours.backend != "cpu"))
+    size_wh, refiner = model.settings.detector_wh, _refiner()
+    assert refiner.settings.calibration is not None
     with ours.pipeline() as stages:
-        predict = Predictor(model, decoder, flips=True, tightens=stages.predict.tightens)
-        theirs._pipeline = dataclasses.replace(stages, predict=predict, find=find)
+        theirs._pipeline = dataclasses.replace(
+            stages,
+            predict=Predictor(model, decoder, flips=True, tightens=stages.predict.tightens),
+            find=OwnDetector(model.objects, start(model, "detector"), size_wh) if size_wh else None,
+            refine=stages.refine and Refiner(start(refiner, "refiner"), refiner.settings.calibration),
+        )
     return theirs
+
+
+@cache
+def _refiner() -> Model:
+    return load_model(REFINER)

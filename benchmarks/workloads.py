@@ -40,11 +40,15 @@ class Shot:
     image: Array
     camera: Camera
     boxes: Array
+    depth_m: Array | None = None
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`boxes` given per frame, or with 0 found by the detector, on every frame unless `tracks`."""
+    """`boxes` given per frame, or with 0 found by the detector, on every frame unless `tracks`.
+
+    With `rotations_only` there is no camera, and so no refinement.
+    """
 
     name: str
     model: Callable[[], Model]
@@ -52,21 +56,50 @@ class Workload:
     size: str = "vga"
     scenery: str = "lmo"
     tracks: bool = False
+    rotations_only: bool = False
 
     def start(self, estimator: PoseEstimator) -> Step:
         """Return a function that does the next frame."""
         shots = _shots(self.scenery, self.size)
         if self.tracks:
-            tracker, clock, frames = Tracker(estimator), itertools.count(), itertools.cycle(_panning(self.size))
-            return lambda: [t.pose for t in tracker.update(next(frames), shots[0].camera, next(clock) / 30) if t.raw]
+            tracker, frames = Tracker(estimator), zip(itertools.count(), itertools.cycle(shots + shots[::-1]))
+
+            def track() -> list[Pose]:
+                index, shot = next(frames)
+                return [
+                    t.pose for t in tracker.update(shot.image, shot.camera, index / 30, depth_m=shot.depth_m) if t.raw
+                ]
+
+            return track
         calls = itertools.cycle(
-            [(s.image, np.resize(s.boxes, (self.boxes, 4)) if self.boxes else None, None, s.camera) for s in shots]
+            [
+                (
+                    s.image,
+                    np.resize(s.boxes, (self.boxes, 4)) if self.boxes else None,
+                    None,
+                    None if self.rotations_only else s.camera,
+                )
+                for s in shots
+            ]
         )
         return lambda: estimator.estimate(*next(calls))
 
 
+def _video(*, with_depth: bool) -> list[Shot]:
+    """A robot lifts the mustard bottle. Every fourth frame has depth."""
+    with open_source(DATA / "mustard-video", depth=with_depth) as video:
+        frames = [
+            frame
+            for frame in itertools.islice(video, 80, 140 if with_depth else 100)
+            if frame.depth_m is not None or not with_depth
+        ]
+    return [Shot(frame.image_bgr, frame.camera, np.zeros((0, 4)), frame.depth_m) for frame in frames if frame.camera]
+
+
 @cache
 def _originals(scenery: str) -> list[Shot]:
+    if DATA.exists() and scenery in ("video", "rgbd-video"):
+        return _video(with_depth=scenery != "video")
     if DATA.exists():
         groups = by_frame(read_dataset(DATA / ("lmo" if scenery == "lmo" else "pascal3d/val.csv")))
         groups = [group for group in groups if len(group) >= (6 if scenery == "lmo" else 2)]
@@ -78,7 +111,7 @@ def _originals(scenery: str) -> list[Shot]:
         return shots
     camera = Camera.load(BUILT_IN.with_name("demo.yaml"))
     with open_source(BUILT_IN.with_name("demo.mp4")) as clip, PoseEstimator(backend="cpu") as finder:
-        images = [frame.image_bgr for frame in itertools.islice(clip, 0, 10 * _FRAMES, 10)]
+        images = [frame.image_bgr for frame in itertools.islice(clip, 0, 30, 1 if "video" in scenery else 5)]
         return [Shot(image, camera, np.array([pose.box_xyxy for pose in finder.estimate(image)])) for image in images]
 
 
@@ -91,17 +124,14 @@ def _shots(scenery: str, size: str) -> list[Shot]:
         image = cv2.resize(shot.image, None, fx=scale, fy=scale)
         image = cv2.copyMakeBorder(image, 0, height - image.shape[0], 0, width - image.shape[1], cv2.BORDER_REPLICATE)
         scaled = Camera(camera.fx * scale, camera.fy * scale, camera.cx * scale, camera.cy * scale)
-        shots.append(Shot(image, scaled, shot.boxes * scale))
+        shots.append(Shot(image, scaled, shot.boxes * scale, shot.depth_m))
     return shots
 
 
 @cache
-def _panning(size: str) -> list[Array]:
-    """Make video from one frame by moving it in a circle, since the real frames are not consecutive."""
-    image = _shots("lmo", size)[0].image
-    angles = np.linspace(0, 2 * np.pi, 15, endpoint=False)
-    shifts = np.stack([np.sin(angles), np.cos(angles) - 1], 1) * len(image) / 100
-    return [cv2.warpAffine(image, np.column_stack([np.eye(2), shift]), SIZES[size]) for shift in shifts]
+def built_in() -> Model:
+    """Three objects, the bottle among them."""
+    return load_model(BUILT_IN)
 
 
 @cache
@@ -160,11 +190,13 @@ def paper() -> Model:
 
 
 WORKLOADS = [
-    *(Workload(f"descriptor-{boxes}-boxes", descriptor, boxes) for boxes in (1, 8, 32)),
-    *(Workload(f"descriptor-8-boxes-{size}", descriptor, 8, size) for size in ("1080p", "4k")),
-    *(Workload(f"detect-{size}", descriptor, 0, size) for size in SIZES),
-    *(Workload(f"track-{size}", descriptor, 0, size, tracks=True) for size in SIZES),
-    *(Workload(f"codebook-{count}-objects", _with_objects(count), 8) for count in (1, 6, 60)),
+    *(Workload(f"refined-{boxes}-boxes", descriptor, boxes) for boxes in (1, 8)),
+    Workload("refined-8-boxes-4k", descriptor, 8, "4k"),
+    *(Workload(f"detect-{size}", descriptor, 0, size) for size in ("vga", "4k")),
+    *(Workload(f"descriptor-{boxes}-boxes", descriptor, boxes, rotations_only=True) for boxes in (1, 8, 32)),
+    *(Workload(f"codebook-{count}-objects", _with_objects(count), 8, rotations_only=True) for count in (1, 60)),
+    *(Workload(f"track-{size}", built_in, 0, size, "video", tracks=True) for size in SIZES),
+    Workload("track-vga-depth", built_in, 0, "vga", "rgbd-video", tracks=True),
     *(Workload(f"compact-{boxes}-boxes", compact, boxes, scenery="pascal") for boxes in (1, 8)),
     *(Workload(f"paper-untrained-{boxes}-boxes", paper, boxes, scenery="pascal") for boxes in (1, 8)),
 ]

@@ -8,10 +8,12 @@ import cv2
 import numpy as np
 
 from posert.arrays import Array, Network, sigmoid
+from posert.backends.self_check import Comparison
 from posert.errors import InputError, ModelError
 from posert.geometry import boxes as box_geometry
 from posert.model.validation import read_graph, shape_of
 from posert.render.patterns import pattern
+from posert.runtime.checks.comparisons import comparing_detections
 from posert.runtime.detect.detector import Candidates
 from posert.runtime.detect.letterbox import letterbox
 from posert.runtime.detect.yolo_outputs import YoloOutputs, corners
@@ -50,7 +52,7 @@ class OutsideDetector:
         self,
         path: Path,
         labels: Sequence[str],
-        start: Callable[[bytes, list[Array]], Network],
+        start: Callable[[bytes, list[Array], Comparison], Network],
         classes: Mapping[str, str] | None = None,
     ) -> None:
         """`start` opens a graph on a backend, given example inputs. `classes` maps class names to labels."""
@@ -74,7 +76,8 @@ class OutsideDetector:
                 dim.dim_value = side
         self._path, self._outputs = path, [value.name for value in graph.graph.output]
         self._notes = {entry.key: entry.value for entry in graph.metadata_props}
-        self._network, self._masks = start(graph.SerializeToString(), examples), examples[1:]
+        self._masks = examples[1:]
+        self._network = start(graph.SerializeToString(), examples, comparing_detections(self.decode))
         self._names, self._yolo = self._layout(self._network(*examples))
         self._objects = np.array([*_matched(self._names, labels, classes or {}, path), -1], np.int32)
 

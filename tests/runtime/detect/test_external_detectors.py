@@ -73,7 +73,7 @@ def test_another_kind_of_network_is_refused(model, tmp_path):
 
 
 def outside(path, labels, classes=None):
-    return OutsideDetector(path, labels, lambda graph, _: CpuRunner(graph), classes)
+    return OutsideDetector(path, labels, lambda graph, *_: CpuRunner(graph), classes)
 
 
 TWO = CHANCES[:, [0, 57]] + 0.01
