@@ -90,9 +90,8 @@ def main(commit: str) -> None:
         ]
     for name in runs[0]:
         before, after = (runs[side][name] + runs[side + 2][name] for side in (0, 1))
-        print(
-            f"{name}: median {np.median(before):.1f} -> {np.median(after):.1f} ms, mean {np.mean(before):.1f} -> {np.mean(after):.1f} ms"
-        )
+        medians, means = (f"{average(before):.1f} -> {average(after):.1f} ms" for average in (np.median, np.mean))
+        print(f"{name}: median {medians}, mean {means}")
 
 
 if __name__ == "__main__":

@@ -29,6 +29,7 @@ TO_MATRIX = np.einsum("ack,kbr,b->abrc", _TABLE[:, :3], _TABLE[:, :, :3], CONJUG
 """Takes the flattened outer product of `q` with itself to its flattened rotation matrix."""
 TO_OUTER = (TO_MATRIX.reshape(4, 4, 9) + TO_MATRIX.reshape(4, 4, 9).transpose(1, 0, 2)).reshape(16, 9).T / 8
 """Takes a flattened rotation matrix to the flattened `q qT - I / 4`."""
+_QUARTER = np.eye(4) / 4
 
 
 def normalise(vectors: Array) -> Array:
@@ -54,12 +55,6 @@ def invert(q_xyzw: Array) -> Array:
     return inverse
 
 
-def positive(q_xyzw: Array) -> Array:
-    """Return the same rotations with w not negative."""
-    signed: Array = q_xyzw * np.copysign(1, q_xyzw[..., 3:])
-    return signed
-
-
 def to_matrix(q_xyzw: Array) -> Array:
     """(..., 4) to (..., 3, 3)."""
     return _bilinear(q_xyzw, q_xyzw, TO_MATRIX, (3, 3))
@@ -71,6 +66,14 @@ def from_matrix(rotation: Array) -> Array:
     outer = (rotation.reshape(*batch, 9) @ TO_OUTER).reshape(*batch, 4, 4)
     nearest: Array = np.linalg.eigh(outer)[1][..., -1]
     return nearest
+
+
+def from_exact_matrix(rotation: Array) -> Array:
+    """One (3, 3) rotation to (4,), with w not negative, at a fifth of the cost of `from_matrix`."""
+    outer = rotation.reshape(9).dot(TO_OUTER).reshape(4, 4) + _QUARTER
+    row = outer[outer.diagonal().argmax()]
+    unit: Array = row * math.copysign(1 / math.sqrt(row.dot(row)), row[3])
+    return unit
 
 
 def from_rotvec(rotvec_rad: Array) -> Array:

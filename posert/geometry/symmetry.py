@@ -71,6 +71,11 @@ class Symmetry:
         spins = rotations.from_rotvec(np.outer(np.arange(_SPIN_STEPS) * (2 * np.pi / _SPIN_STEPS), self.spin_axis))
         return rotations.multiply(turns[:, None], spins).reshape(-1, 4)
 
+    @cached_property
+    def sampled_matrices(self) -> Array:
+        """(s, 9) the same turns, as flattened matrices."""
+        return rotations.to_matrix(self.sampled_xyzw).reshape(-1, 9)
+
     def nearest(self, q_xyzw: Array, reference_xyzw: Array) -> Array:
         """Return the equivalent of each (..., 4) rotation that is closest to the reference, exactly."""
         reference = reference_xyzw[..., None, :]

@@ -10,7 +10,7 @@ from posert.errors import InputError
 from posert.geometry import boxes
 from posert.model.model import Model
 from posert.runtime.detect.detector import Finder
-from posert.runtime.estimate import FOUND_SCORE, Estimate
+from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
@@ -94,7 +94,7 @@ class Pipeline:
         for estimate, detected in zip(estimates, scores[kept], strict=True):
             if not self._can_refine(estimate):  # nothing else will check it, so all three must believe in it
                 chance = estimate.score * sigmoid(estimate.presence + logit(detected, 1e-4))
-                estimate.presence = float(logit(chance, 1e-9) - logit(np.array(FOUND_SCORE), 0))
+                estimate.presence = float(logit(chance, 1e-9))
         return estimates
 
     def _can_refine(self, estimate: Estimate) -> bool:

@@ -39,7 +39,7 @@ class Pose:
     def from_matrix(cls, label: str, camera_from_object: Any) -> Pose:
         """Make a pose to start `PoseEstimator.refine` from, out of a 4 x 4 matrix in metres. It has no score or box."""
         matrix = checked_transform(camera_from_object, "camera_from_object")
-        quaternion = rotations.positive(rotations.from_matrix(matrix[:3, :3]))
+        quaternion = rotations.from_exact_matrix(matrix[:3, :3])
         return cls(label, 0.0, np.zeros(4), matrix[:3, :3].copy(), quaternion, matrix[:3, 3].copy())
 
     @property
@@ -62,7 +62,7 @@ class Pose:
         return replace(
             self,
             rotation=rotation,
-            quaternion_xyzw=rotations.positive(rotations.from_matrix(rotation)),
+            quaternion_xyzw=rotations.from_exact_matrix(rotation),
             translation_m=turn.dot(self.translation_m) + matrix[:3, 3],
             covariance=None if self.covariance is None else both.dot(self.covariance).dot(both.T),
         )

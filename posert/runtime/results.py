@@ -20,7 +20,7 @@ def as_pose(estimate: Estimate, observation: Observation, *, is_known: bool = Tr
     rotation, shape, camera = estimate.rotation.copy(), estimate.obj.shape, observation.camera
     if camera is not None and observation.is_camera_guessed:  # only the rotation relative to the ray is known
         rotation = rotations.facing(np.append(camera.unproject(box.dot(TO_CENTRE) - 0.5), 1)).T.dot(rotation)
-    quaternion = rotations.positive(rotations.from_matrix(rotation))
+    quaternion = rotations.from_exact_matrix(rotation)
     if shape is None or estimate.centre_m is None or observation.is_camera_guessed:
         return Pose(label, estimate.score, box, rotation, quaternion, None)
     arm_m = rotation.dot(shape.centre_m)

@@ -51,3 +51,9 @@ def test_the_grid_leaves_no_rotation_far_from_an_entry():
 
 def test_upright_views_look_down_on_the_object():
     assert rotations.to_angles(grid.view_grid(100, upright=True))[:, 1].min() > -12
+
+
+def test_the_quick_conversion_of_one_matrix_agrees_at_every_angle():
+    turns = np.vstack([np.eye(4), rotations.normalise(np.random.default_rng(0).normal(size=(50, 4)))])
+    found = np.array([rotations.from_exact_matrix(matrix) for matrix in rotations.to_matrix(turns)])
+    assert np.allclose(np.abs((found * turns).sum(1)), 1) and (found[:, 3] >= 0).all()

@@ -13,7 +13,7 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.refine.refiner import Refiner
 
-_SAME_DEG = 20.0
+_SAME_TRACE, _SAME_RADII, _SAME_DISTANCE = 1 + 2 * math.cos(math.radians(20)), 0.4, 1.18
 _LEAST_COVERED = 0.5
 _USUAL_IOU, _BOX_WEIGHT = 0.85, 8.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
@@ -27,7 +27,7 @@ def best_of(
 
     Where two different poses both fit, the winner's score is only its share.
     """
-    racing = refiner.step(observation, others)
+    racing = refiner.step(observation, _distinct([refined, *others], len(others) + 1)[1:])
     for count, steps in _ROUNDS:
         racing = refiner(observation, _distinct(sorted(racing, key=_promise, reverse=True), count), steps)
     finished = [each for each in (refined, *racing) if explains(observation, each, hint_xyxy)]
@@ -69,13 +69,19 @@ def _iou(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> floa
 
 def are_alike(a: Estimate, b: Estimate) -> bool:
     """Say whether two estimates are of one object in nearly one pose."""
-    if a.obj is not b.obj:
+    if (
+        a.obj is not b.obj
+        or a.obj.spec.symmetry.sampled_matrices.dot(a.rotation.T.dot(b.rotation).ravel()).max() < _SAME_TRACE
+    ):
         return False
-    if a.obj.shape and a.centre_m is not None and b.centre_m is not None:
-        sideways_m = np.linalg.norm(a.centre_m - b.centre_m * (a.centre_m[2] / b.centre_m[2]))
-        if sideways_m > 0.4 * a.obj.shape.radius_m or not 0.85 < a.centre_m[2] / b.centre_m[2] < 1 / 0.85:
-            return False
-    return bool(a.obj.spec.symmetry.angle_deg(*rotations.from_matrix(np.array([a.rotation, b.rotation]))) < _SAME_DEG)
+    if a.obj.shape is None or a.centre_m is None or b.centre_m is None:
+        return True
+    (ax, ay, az), (bx, by, bz) = a.centre_m.tolist(), b.centre_m.tolist()
+    scale = az / (bz or 1e-9)
+    return (
+        1 / _SAME_DISTANCE < scale < _SAME_DISTANCE
+        and math.hypot(ax - bx * scale, ay - by * scale) < _SAME_RADII * a.obj.shape.radius_m
+    )
 
 
 def _distinct(ranked: Sequence[Estimate], count: int) -> list[Estimate]:

@@ -50,6 +50,8 @@ class Refiner:
                 estimates[row] = estimate
             fits = [(row, estimates[row].fit) for row in rows]
             rows = [row for row, fit in fits if fit and fit.moved_px > settled_px and fit.reach_log_odds > _HOPELESS]
+            if not rows:
+                break
         return estimates
 
     def step(self, observation: Observation, starts: Sequence[Estimate]) -> list[Estimate]:
