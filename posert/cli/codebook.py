@@ -72,7 +72,7 @@ def list_(model: Path | None) -> None:
 @_output
 @guarded
 def add(model: Path, output: Path | None, force: bool, upright: bool, **given: Any) -> None:
-    """Add objects from meshes or posed photographs. They need boxes from the caller.
+    """Add objects from meshes or posed photographs. Those with no mesh need boxes from the caller.
 
     \b
     Example: pose-codebook add model.pose --mesh part.stl --units mm

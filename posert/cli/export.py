@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import logging
+import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,14 +31,15 @@ if TYPE_CHECKING:
     from posert.model.model import Model
     from posert.onboarding.object_files import Sources
 
+_FOREIGN = (".onnx", ".pt2")
 _GATED = {"auto": ("fp16", "int8"), "fp32": (), "fp16": ("fp16",), "int8": ("fp16", "int8")}
 
 _log = logging.getLogger(__name__)
 
 
 @click.command(cls=ListCommand, context_settings=HELP)
-@click.argument("model", type=EXISTING)
-@click.option("-o", "--output", type=PATH, help="By default MODEL.pose, or MODEL.int8.pose when recalibrating a .pose.")
+@click.argument("files", nargs=-1, metavar="MODEL | [LABEL=]MESH...")
+@click.option("-o", "--output", type=PATH, help="By default NAME.pose, or NAME.int8.pose when recalibrating a .pose.")
 @force_option
 @click.option("--precision", type=click.Choice(list(_GATED)), default="auto", help="auto keeps all that pass the gate.")
 @click.option("--calib", type=EXISTING, help="A labels CSV, BOP folder, folder of images or video to calibrate on.")
@@ -52,40 +55,51 @@ _log = logging.getLogger(__name__)
 @click.option("--labels", help="Your viewpoint network's categories, in order, with commas between.")
 @object_options
 @guarded
-def main(model: Path, output: Path | None, precision: str, calib: Path | None, force: bool, **given: Any) -> None:
-    """Turn a checkpoint, or your own network, into a .pose file, and build this machine's engine.
+def main(
+    files: Sequence[str], output: Path | None, precision: str, calib: Path | None, force: bool, **given: Any
+) -> None:
+    """Turn meshes, a checkpoint or your own network into a .pose file, and build this machine's engine.
 
-    Given a .pose file, it recalibrates or builds, and needs no torch.
+    Meshes need no training and no torch. Given a .pose file, it recalibrates or builds, and needs no torch either.
 
     \b
-    Examples: pose-export drill.pt
+    Examples: pose-export bracket.stl --units mm --colour silver
+              pose-export drill.pt
               pose-export drill.pose --precision int8 --calib site.mp4
     """
-    is_exported = model.suffix.lower() == ".pose"
-    if output is None and (calib or not is_exported):
-        output = model.with_suffix(".int8.pose" if is_exported else ".pose")
     from posert.calib.gate import gate
     from posert.calib.samples import gather
     from posert.model.file import save_model
+    from posert.onboarding.editing import untrained_model
     from posert.onboarding.object_files import Sources
 
-    is_foreign = model.suffix.lower() in (".onnx", ".pt2") or given["family"]
-    if not is_foreign and any(given.values()):
-        raise InputError("Those options describe your own .onnx or .pt2 network. To add objects, use pose-codebook.")
+    model = _model_among(files, given["family"])
+    if model is None:
+        given["meshes"] = (*files, *given["meshes"])
+    is_foreign = model is not None and (model.suffix.lower() in _FOREIGN or given["family"])
+    if model and not is_foreign and any(given.values()):
+        raise InputError("Those options describe meshes or your own network. To add objects, use pose-codebook.")
     sources = Sources(**{name: given.pop(name) for name in Sources.__annotations__})
-    inputs = [model, calib, *sources.paths()]
+    if model is None and any(value for name, value in given.items() if name != "upright"):
+        raise InputError("--family, --size, --mean, --std, --bgr and --labels describe your own .onnx or .pt2 network.")
+    output, inputs = output or _default_output(model, sources, calib), [model, calib, *sources.paths()]
 
     def objects() -> Objects:
         if given["family"] == "viewpoint":
             return dict.fromkeys(name.strip() for name in (given["labels"] or "").split(","))
-        return sources.bounds_m() if is_foreign else objects_of(stored_model(model))
+        return sources.bounds_m() if is_foreign or model is None else objects_of(stored_model(model))
 
     if output is not None:
         check_model_output(output, ".pose", inputs, objects, force=force)
-    result, stored = _import(model, given, sources) if is_foreign else _load(model)
+    stored: dict[str, Samples] = {}
+    if model is None:
+        result = untrained_model(sources.read(), upright=given["upright"])
+    else:
+        result, stored = _import(model, given, sources) if is_foreign else _load(model)
     if samples := gather(result, calib) if calib else stored:
         result = gate(result, samples, _GATED[precision], stored if calib else {})
-    _print_reports(result)
+    if model or samples:
+        _print_reports(result)
     if precision != "auto" and (
         lacking := [name for name in result.networks if precision not in result.precisions(name)]
     ):
@@ -102,6 +116,31 @@ def main(model: Path, output: Path | None, precision: str, calib: Path | None, f
             save_model(result, output)
         _log.info("Wrote %s (%.1f MB)", output, output.stat().st_size / 1e6)
     _build_engines(result, precision)
+
+
+def _model_among(files: Sequence[str], family: str | None) -> Path | None:
+    """Return the checkpoint, model or network that is named, or None if only meshes are."""
+    paths = [Path(name) for name in files]
+    models = [path for path in paths if family or path.suffix.lower() in (".pt", ".pose", *_FOREIGN)]
+    if models and len(files) > 1:
+        raise InputError(f"Pass either meshes or one model, such as {models[0]}. To add objects, use pose-codebook.")
+    if models and not models[0].is_file():
+        raise InputError(f"{models[0]} does not exist, or is not a file.")
+    if not models and len(paths) == 1 and paths[0].suffix.lower() != ".3mf" and zipfile.is_zipfile(paths[0]):
+        return paths[0]  # a checkpoint under another name
+    return models[0] if models else None
+
+
+def _default_output(model: Path | None, sources: Sources, calib: Path | None) -> Path | None:
+    if model is None:
+        if not sources.meshes:
+            raise InputError("Name meshes, a checkpoint or a network, such as: pose-export bracket.stl --units mm")
+        if len(sources.meshes) > 1:
+            raise InputError("Name the model that is to hold these meshes: -o parts.pose.")
+        return sources.paths()[0].with_suffix(".pose")
+    if model.suffix.lower() == ".pose":
+        return model.with_suffix(".int8.pose") if calib else None
+    return model.with_suffix(".pose")
 
 
 def _import(path: Path, options: dict[str, Any], sources: Sources) -> tuple[Model, dict[str, Samples]]:

@@ -14,6 +14,9 @@ from posert.data.sample import Sample, crop_samples
 from posert.geometry import boxes, rotations
 from posert.geometry.crop import crop, face_boxes, with_depth
 from posert.geometry.symmetry import Symmetry
+from posert.render.shading import lit_plainly
+from posert.render.shape import Shape
+from posert.render.views import close_up, drawn_close_up
 
 if TYPE_CHECKING:
     from posert.render.raycast import Renderer
@@ -32,7 +35,7 @@ def build_codebook(network: Callable[[Array], Mapping[str, Array]], batches: Ite
 
 
 def rendered_crops(
-    renderer: Renderer,
+    renderer: Renderer | Shape,
     symmetry: Symmetry,
     size_px: int,
     *,
@@ -40,14 +43,14 @@ def rendered_crops(
     rgbd: bool = False,
     spacing_deg: float = SPACING_DEG,
 ) -> Iterator[PosedCrops]:
-    """Draw each view of an even grid once, and crop it at every roll."""
-    from posert.render.shading import lit_plainly
-    from posert.render.views import close_up
-
+    """Draw each view of an even grid once, and crop it at every roll. A shape needs no ray caster."""
     count = round(4 * np.pi / np.radians(spacing_deg) ** 2 * (0.6 if upright else 1))
     views = grid.distinct_views(grid.view_grid(count, upright=upright), symmetry, spacing_deg)
     for view, rolls in zip(views, grid.roll_grid(len(views), spacing_deg), strict=True):
-        shot = close_up(renderer, view, _DISTANCE_RADII, size_px, 2)
+        if isinstance(renderer, Shape):
+            shot = drawn_close_up(renderer, view, _DISTANCE_RADII, size_px * 3 // 2)
+        else:
+            shot = close_up(renderer, view, _DISTANCE_RADII, size_px, 2)
         turns = rotations.to_matrix(grid.rolled(rotations.IDENTITY, rolls))
         outlines = shot.camera.project(
             np.column_stack([shot.outline, np.ones(len(shot.outline))]) @ turns.swapaxes(1, 2)

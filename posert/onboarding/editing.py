@@ -8,8 +8,9 @@ import numpy as np
 from msgspec import structs
 
 from posert.errors import InputError
+from posert.model.file import load_model
 from posert.model.manifest import ObjectSpec
-from posert.model.model import Model, ObjectModel
+from posert.model.model import BUILT_IN, Model, ObjectModel
 from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook
 from posert.onboarding.training_object import TrainingObject
 from posert.runtime.startup import open_network
@@ -25,12 +26,26 @@ def add_objects(model: Model, given: Sequence[TrainingObject], *, upright: bool 
     settings, added = model.settings, []
     with closing(open_network(model, "pose", "cpu", "auto").runner) as network:
         for each in given:
-            crops = each.posed_crops(settings.crop_px, upright=upright, rgbd=settings.rgbd, spacing_deg=SPACING_DEG)
+            shape = each.shape()
+            crops = each.posed_crops(
+                settings.crop_px, upright=upright, rgbd=settings.rgbd, spacing_deg=SPACING_DEG, shape=shape
+            )
             spec = ObjectSpec(each.label, symmetry=each.symmetry, score_weights=settings.added_score_weights)
-            added.append(ObjectModel(spec, build_codebook(network, crops), each.shape()))
-    if any(each.mesh is None for each in given):  # their codebooks hold no view upside down
-        settings = structs.replace(settings, second_look=None)
-    return replace(model, settings=settings, objects=(*model.objects, *added))
+            added.append(ObjectModel(spec, build_codebook(network, crops), shape))
+    return replace(model, objects=(*model.objects, *added))
+
+
+def untrained_model(given: Sequence[TrainingObject], *, upright: bool = False) -> Model:
+    """Return a model of new objects that borrows the built-in model's pose network, and has no detector network."""
+    lender = load_model(BUILT_IN)
+    settings = structs.replace(
+        lender.settings,
+        detector_wh=None,
+        about=f"Made with no training. Its network is the built-in model's, trained on {lender.settings.about}",
+        verdicts=tuple(report for report in lender.settings.verdicts if report.network == "pose"),
+    )
+    graphs = {key: graph for key, graph in lender.graphs.items() if key[0] == "pose"}
+    return add_objects(Model(settings, (), graphs), given, upright=upright)
 
 
 def replace_meshes(model: Model, given: Sequence[TrainingObject]) -> Model:

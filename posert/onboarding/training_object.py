@@ -14,6 +14,7 @@ from posert.render.surfels import shape_of
 
 if TYPE_CHECKING:
     from posert.render.mesh import Mesh
+    from posert.render.raycast import Renderer
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,12 +26,12 @@ class TrainingObject:
     mesh: Mesh | None = None
     photographs: tuple[Sample, ...] = ()
 
-    def posed_crops(self, size_px: int, *, upright: bool, rgbd: bool, spacing_deg: float) -> Iterator[PosedCrops]:
-        """Yield the crops of its codebook."""
+    def posed_crops(
+        self, size_px: int, *, upright: bool, rgbd: bool, spacing_deg: float, shape: Shape | None = None
+    ) -> Iterator[PosedCrops]:
+        """Yield the crops of its codebook. Its mesh is ray cast, as in training, unless its `shape` is given."""
         if self.mesh is not None:
-            from posert.render.raycast import Renderer
-
-            renderer = Renderer(self.mesh)
+            renderer = shape or _ray_caster(self.mesh)
             yield from rendered_crops(
                 renderer, self.symmetry, size_px, upright=upright, rgbd=rgbd, spacing_deg=spacing_deg
             )
@@ -39,3 +40,9 @@ class TrainingObject:
     def shape(self) -> Shape | None:
         """Return what is drawn and placed, if there is a mesh."""
         return shape_of(self.mesh) if self.mesh else None
+
+
+def _ray_caster(mesh: Mesh) -> Renderer:
+    from posert.render.raycast import Renderer
+
+    return Renderer(mesh)

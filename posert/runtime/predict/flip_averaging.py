@@ -24,13 +24,14 @@ _KINDS = {
 class FlipAveraging:
     """Runs each crop with its turned or mirrored twin. A network errs differently on them, so the two average out.
 
-    Where they disagree, the surer one stands, with a lower score.
+    Where they disagree, the surer one stands, with a lower score. An object that was added from photographs alone has
+    no flipped views in its codebook, so only its own crop counts.
     """
 
     def __init__(self, kind: str, objects: Sequence[ObjectModel]) -> None:
-        self._flip, self._undo_quaternion, undo_box = _KINDS[kind]
-        self._mean_box = np.vstack([np.eye(4), undo_box]) / 2
+        self._flip, self._undo_quaternion, self._undo_box = _KINDS[kind]
         self._equivalents = Equivalents([obj.spec.symmetry for obj in objects])
+        self._is_one_way = np.array([obj.spec.head is None and obj.shape is None for obj in objects])
 
     def __call__(self, decoder: PoseDecoder, crops: Array, objects: Array | None) -> Predictions:
         both = crops.repeat(2, 0)
@@ -38,12 +39,18 @@ class FlipAveraging:
             cv2.flip(picture, self._flip, picture)
         found = decoder(both, None if objects is None else objects.repeat(2))
         found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2].dot(self._undo_quaternion)
+        alone = self._is_one_way.take(found.objects).reshape(-1, 2).any(1).nonzero()[0] * 2
+        for column in (found.objects, found.quaternions_xyzw, found.scores, found.presence):
+            column[alone + 1] = column[alone]
+        if found.boxes_xyxy is not None:
+            found.boxes_xyxy[1::2] = found.boxes_xyxy[1::2].dot(self._undo_box)
+            found.boxes_xyxy[alone + 1] = found.boxes_xyxy[alone]
         pairs = np.arange(len(both)).reshape(-1, 2) ^ (found.scores[1::2] > found.scores[::2])[:, None]  # surer first
         named, scores = found.objects.take(pairs), found.scores.take(pairs) + 1e-9
         quaternions = self._equivalents.align(found.quaternions_xyzw.take(pairs, 0), named[:, 0])
         scores[:, 1] *= named[:, 0] == named[:, 1]
         blended, share = blend_neighbours(quaternions, scores)
-        boxes = None if found.boxes_xyxy is None else found.boxes_xyxy.reshape(-1, 8).dot(self._mean_box)
+        boxes = None if found.boxes_xyxy is None else _MEAN @ found.boxes_xyxy.reshape(-1, 2, 4)
         presence = found.presence.reshape(-1, 2).dot(_MEAN)
         descriptors = None if found.descriptors is None else found.descriptors[::2]
         return Predictions(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes, descriptors)
