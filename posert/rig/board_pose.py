@@ -34,7 +34,8 @@ def motion(shift_m_and_rotvec_rad: Array) -> Array:
 
 def motion_of(matrix: Array) -> Array:
     """Undo `motion`."""
-    quaternion = rotations.positive(rotations.from_matrix(matrix[..., :3, :3]))
+    quaternion = rotations.from_matrix(matrix[..., :3, :3])
+    quaternion *= np.copysign(1, quaternion[..., 3:])
     half = np.arctan2(np.linalg.norm(quaternion[..., :3], axis=-1, keepdims=True), quaternion[..., 3:])
     return np.concatenate([matrix[..., :3, 3], 2 * quaternion[..., :3] / np.sinc(half / np.pi)], -1)
 

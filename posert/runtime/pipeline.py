@@ -19,8 +19,8 @@ from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
 
 _STEPS = 5
-# These only decide what is worth the refiner's time. Its score alone decides what is found.
-_WORTH_REFINING, _WORTH_SEARCHING = -5.0, -1.0  # log odds of presence
+# These only decide what is worth the refiner's time. The score decides what is found.
+_WORTH_REFINING, _WORTH_SEARCHING = -3.0, 1.0  # log odds of presence
 _SURE_SCORE, _TORN_SCORE = 0.9, 0.8
 
 
@@ -40,10 +40,12 @@ class Pipeline:
             each for each in candidates if not any(each.centre_m is not None and are_alike(each, k) for k in known)
         ]
         hints = [(start.box_xyxy, self.model.objects.index(start.obj)) for start in starts]
-        found = [each for each in self._refined(observation, starts, hints, _WORTH_SEARCHING) if each.is_found]
-        for estimate in found:
-            estimate.box_xyxy = outline_box(estimate, observation) if estimate.fit else estimate.box_xyxy
-        return without_repeats(sorted(found, key=lambda each: -each.score))
+        found = self._refined(observation, starts, hints, _WORTH_SEARCHING)
+        for start, estimate in zip(starts, found, strict=True):
+            if estimate.fit:  # clutter offers many chances to fit, so the pose network's doubt counts against a find
+                estimate.score = float(sigmoid(logit(np.array(estimate.score), 1e-9) + min(start.presence, 0)))
+                estimate.box_xyxy = outline_box(estimate, observation)
+        return without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
 
     def in_boxes(
         self, observation: Observation, boxes_xyxy: Array, objects: Array | None, known: Sequence[Estimate] = ()
@@ -95,7 +97,7 @@ class Pipeline:
             if not self._can_refine(estimate):  # nothing else will check it, so all three must believe in it
                 chance = estimate.score * sigmoid(estimate.presence + logit(detected, 1e-4))
                 estimate.presence = float(logit(chance, 1e-9))
-        return estimates
+        return [estimate for estimate in estimates if estimate.presence > _WORTH_REFINING]
 
     def _can_refine(self, estimate: Estimate) -> bool:
         return self.refine is not None and estimate.centre_m is not None
