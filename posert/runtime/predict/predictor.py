@@ -42,7 +42,7 @@ class Predictor:
         frame, camera, depth_m, _ = observation
         views = face_boxes(boxes_xyxy, camera)
         crops = crop(frame, views, self._model.settings.crop_px)
-        is_blank = np.ptp(crops[:, ::5, ::5, 1].reshape(len(crops), -1), 1) < _BLANK_RANGE
+        is_blank = np.ptp(crops[:, ::5, ::5].reshape(len(crops), -1), 1) < _BLANK_RANGE
         if self._model.settings.rgbd and depth_m is not None:
             crops = with_depth(crops, depth_m, views)
         averaging = self._flip_averaging if flips else None
