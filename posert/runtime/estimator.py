@@ -21,6 +21,7 @@ from posert.runtime import inputs
 from posert.runtime.observation import Observation
 from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
+from posert.runtime.predict.shortlist import is_untrained
 from posert.runtime.results import as_estimate, as_pose
 from posert.runtime.startup import Options, start_pipeline
 
@@ -66,7 +67,8 @@ class PoseEstimator:
             pipeline, self.backend, self.precision, self.search = start_pipeline(self.model, options, resources)
             self._resources = resources.pop_all()
         self._pipeline: Pipeline | None = pipeline
-        self.can_detect, self.can_refine = pipeline.find is not None, pipeline.refine is not None
+        self.can_detect, self.can_refine = bool(pipeline.find or pipeline.sought), pipeline.refine is not None
+        self._needs_refiner = any(map(is_untrained, self.model.objects))
 
     def estimate(
         self,
@@ -81,7 +83,7 @@ class PoseEstimator:
         A box is a hint: it may be loose, or cover only what shows of the object.
         `depth_m` is a float image aligned with the frame, with 0 or NaN where unknown.
         """
-        observation = self.observe(frame_bgr, camera, depth_m, guess_camera=boxes_xyxy is None)
+        observation = self.observe(frame_bgr, camera, depth_m, guess_camera=boxes_xyxy is None or self._needs_refiner)
         boxes, objects = self.checked_boxes(boxes_xyxy, labels)
         with self.pipeline() as pipeline:
             if boxes is None:

@@ -2,18 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
 from posert.arrays import Array, logit, sigmoid
 from posert.errors import InputError
 from posert.geometry import boxes
-from posert.model.model import Model
+from posert.model.model import Model, ObjectModel
 from posert.runtime.detect.detector import Finder
+from posert.runtime.detect.shape_search import search_shapes
 from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
+from posert.runtime.predict.shortlist import rematched
 from posert.runtime.refine.hypotheses import are_alike, best_of, explains, search_around
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
@@ -32,10 +35,18 @@ class Pipeline:
     find: Finder | None
     predict: Predictor
     refine: Refiner | None
+    sought: Sequence[ObjectModel] = ()
+    """The objects that no detector knows, and that are found by their shapes."""
 
-    def search(self, observation: Observation, known: Sequence[Estimate] = ()) -> list[Estimate]:
-        """Return the objects that the detector leads to, best first, but for those that are `known` already."""
-        candidates = self._candidates(observation)
+    def search(self, observation: Observation) -> list[Estimate]:
+        """Return the objects that the detector and their shapes lead to, best first."""
+        leads = chain.from_iterable(search_shapes(self.refine, observation, self.sought) if self.refine else ())
+        return self.confirm(observation, [*self.detect(observation), *leads])
+
+    def confirm(
+        self, observation: Observation, candidates: Sequence[Estimate], known: Sequence[Estimate] = ()
+    ) -> list[Estimate]:
+        """Return the candidates that prove to be there, best first, but for those that are `known` already."""
         starts = [
             each for each in candidates if not any(each.centre_m is not None and are_alike(each, k) for k in known)
         ]
@@ -53,6 +64,7 @@ class Pipeline:
         """Return an estimate for each box. Where the pose network sees one of the `known` in a box, that is it."""
         can_refine = self.refine is not None and observation.camera is not None
         starts = self.predict(observation, boxes_xyxy, objects, tighten=can_refine)
+        starts = [rematched(observation, *pair, known) for pair in zip(starts, boxes_xyxy, strict=True)]
         estimates = [next((each for each in known if are_alike(start, each)), start) for start in starts]
         rows = [row for row, start in enumerate(starts) if estimates[row] is start]
         hints = [(boxes_xyxy[row], -1 if objects is None else int(objects[row])) for row in rows]
@@ -71,9 +83,11 @@ class Pipeline:
             estimates[row].box_xyxy = outline_box(estimates[row], observation)
         return estimates
 
-    def _candidates(self, observation: Observation) -> list[Estimate]:
+    def detect(self, observation: Observation) -> list[Estimate]:
         """Detect boxes, and let the pose network name, tighten and pose them."""
         if self.find is None:
+            if self.sought:
+                return []
             raise InputError(
                 "This model has no detector. Pass boxes (boxes_xyxy=, or --boxes CSV), "
                 "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."

@@ -144,6 +144,10 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
         if refiner.settings.calibration is None or refiner.settings.crop_px != PAIR_PX:
             raise ModelError(f"{options.refiner} is no refiner. Pass a file from pose-train refiner and pose-export.")
         refine = Refiner(start_network(refiner, "refiner"), refiner.settings.calibration)
+    sought = [obj for obj in model.objects if obj.shape and obj.spec.detector_class is None]
     return Started(
-        Pipeline(model, find, predict, refine), pose.backend, pose.precision, search.name if search else None
+        Pipeline(model, find, predict, refine, sought if refine and options.detector is None else ()),
+        pose.backend,
+        pose.precision,
+        search.name if search else None,
     )

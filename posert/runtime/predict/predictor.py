@@ -14,7 +14,7 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.flip_averaging import FlipAveraging
 from posert.runtime.predict.placement import place
 from posert.runtime.predict.predictions import PoseDecoder
-from posert.runtime.predict.shortlist import other_rotations
+from posert.runtime.predict.shortlist import is_untrained, matched_starts, other_rotations
 
 _BLANK_RANGE = 3
 _WIDER = 0.2  # of the box, on each side
@@ -65,11 +65,14 @@ class Predictor:
 
         The box may be loose, or hold only a part, so it is tried at other sizes. The codebook offers other rotations.
         """
+        matched = matched_starts(observation, self._model.objects, hint_xyxy, index)
+        if all(map(is_untrained, self._model.objects if index < 0 else [first.obj])):
+            return matched
         hints = _other_boxes(hint_xyxy, observation.frame_bgr.shape)
         reframed = self(observation, hints, np.full(len(hints), index, np.int32), tighten=True, flips=False)
         rivals = {each.obj: each for each in sorted([first, *reframed], key=lambda each: each.presence)}
-        turned = [start for each in rivals.values() for start in other_rotations(observation, each, hint_xyxy)]
-        return [each for each in reframed if each.centre_m is not None] + turned
+        turned = [start for each in rivals.values() for start in other_rotations(observation, each)]
+        return [each for each in reframed if each.centre_m is not None] + turned + matched
 
 
 def _other_boxes(box_xyxy: Array, frame_shape: Sequence[int]) -> Array:

@@ -17,6 +17,7 @@ from posert.errors import InputError
 from posert.geometry import boxes as box_geometry
 from posert.geometry.camera import Camera
 from posert.geometry.transforms import checked_transform
+from posert.runtime.detect.sweep import Sweep
 from posert.runtime.estimate import Estimate
 from posert.runtime.estimator import PoseEstimator
 from posert.runtime.observation import Observation
@@ -58,7 +59,7 @@ class Tracker:
         self._states: list[TrackState] = []
         self._ids, self._lock = itertools.count(1), ForkSafeLock()
         self._since_search, self._was_given_boxes = 0, False
-        self._base_from_camera = np.eye(4)
+        self._base_from_camera, self._sweep = np.eye(4), Sweep()
 
     def update(
         self,
@@ -87,8 +88,13 @@ class Tracker:
                 self._adopt(
                     pipeline.in_boxes(observation, boxes, objects, _fitted(measured)), measured, observation, now_s
                 )
-            elif self._is_search_due(measured):
-                self._adopt(self._search(pipeline, observation, measured), measured, observation, now_s)
+            else:
+                is_due, known = self._is_search_due(measured), _fitted(measured)
+                leads = self._sweep.advance(pipeline.refine, pipeline.sought, observation, known, is_due=is_due)
+                if is_due:
+                    self._adopt(self._search(pipeline, observation, measured, leads), measured, observation, now_s)
+                elif leads:
+                    self._adopt(pipeline.confirm(observation, leads, known), measured, observation, now_s)
             for state in self._states:
                 if state in measured:
                     state.measure(measured[state], observation, self._base_from_camera, now_s)
@@ -127,11 +133,12 @@ class Tracker:
         return True
 
     def _search(
-        self, pipeline: Pipeline, observation: Observation, measured: dict[TrackState, Estimate]
+        self, pipeline: Pipeline, observation: Observation, measured: dict[TrackState, Estimate], leads: list[Estimate]
     ) -> list[Estimate]:
         """Detect, and ask the codebook about every refined track, so that a wrong side does not last."""
         known = _fitted(measured)
-        found = pipeline.search(observation, known) if pipeline.find or not self._was_given_boxes else []
+        detected = pipeline.detect(observation) if pipeline.find or not self._was_given_boxes else []
+        found = pipeline.confirm(observation, detected + leads, known)
         asked = [
             measured.get(state) or state.lead or state.last
             for state in self._states
