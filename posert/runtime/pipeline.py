@@ -11,6 +11,7 @@ from posert.errors import InputError
 from posert.geometry import boxes
 from posert.model.model import Model, ObjectModel
 from posert.runtime.detect.detector import Finder
+from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
 from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
@@ -56,7 +57,8 @@ class Pipeline:
             if estimate.fit:  # clutter offers many chances to fit, so the pose network's doubt counts against a find
                 estimate.score = float(sigmoid(logit(np.array(estimate.score), 1e-9) + min(start.presence, 0)))
                 estimate.box_xyxy = outline_box(estimate, observation)
-        return without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
+        found = without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
+        return [e for row, e in enumerate(found) if not (e.obj in self.sought and is_ghost(e, [*known, *found[:row]]))]
 
     def in_boxes(
         self, observation: Observation, boxes_xyxy: Array, objects: Array | None, known: Sequence[Estimate] = ()

@@ -1,11 +1,14 @@
 """Finding objects that no detector knows: templates propose poses, and the refiner weeds them out."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from posert.geometry.boxes import TO_SIZE
 from posert.model.model import ObjectModel
+from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.estimate import Estimate
 from posert.runtime.match.in_frame import match_frame
 from posert.runtime.match.pyramid import levels_of
@@ -14,9 +17,13 @@ from posert.runtime.predict.placement import outline_box
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat
 
-_ROUNDS = ((48, 1), (12, 1), (8, 2))  # how many starts go on, and for how many steps
+_ROUNDS = ((44, 1), (12, 1), (8, 2))  # how many starts go on, and for how many steps
 _STEPS_AT_ONCE, _HOPELESS = 4, -6.0
-_WITHIN_REACH, _DOUBTFUL = -1.0, 1  # the log odds that a lead needs, and how many may be short of being found
+_WORTH_CONFIRMING, _MOST_DOUBTFUL = -1.5, 1  # the log odds that a lead needs, and how many may be under 0
+# Among thousands of windows, some small blur always fits. So a weak template score counts against a lead, as does a
+# box with too few pixels to fill the refiner's crop.
+_EVEN_SCORE, _SCORE_WEIGHT = 0.5, 10.0
+_SHARP_PX, _BLUR_WEIGHT = 70.0, 2.0
 
 
 def search_shapes(
@@ -42,17 +49,28 @@ def search_shapes(
                 racing += refiner(observation, starts[first : first + _STEPS_AT_ONCE // steps], steps)
                 yield []
             racing = sorted((each for each in racing if _reach(each) > _HOPELESS), key=_reach, reverse=True)
-        yield _leads(observation, racing)
+        yield _leads(observation, racing, known)
 
 
-def _leads(observation: Observation, racing: Sequence[Estimate]) -> list[Estimate]:
-    leads: list[Estimate] = []
-    for each in sorted(racing, key=lambda each: -each.score):
-        lead = replace(each, box_xyxy=outline_box(each, observation), presence=_reach(each))
-        has_room = lead.is_found or sum(not other.is_found for other in leads) < _DOUBTFUL
-        if has_room and lead.presence > _WITHIN_REACH and not any(is_repeat(lead, other) for other in leads):
+def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence[Estimate]) -> list[Estimate]:
+    """Keep the best pose in each place. Its presence turns from the template's score into log odds."""
+    weighed, leads = [], list[Estimate]()
+    for each in racing:
+        box_xyxy = outline_box(each, observation)
+        blur = min(math.log(box_xyxy.dot(TO_SIZE).max() / _SHARP_PX), 0)
+        presence = _SCORE_WEIGHT * (each.presence - _EVEN_SCORE) + _BLUR_WEIGHT * blur
+        weighed.append(replace(each, box_xyxy=box_xyxy, presence=presence))
+    for lead in sorted(weighed, key=_log_odds, reverse=True):
+        has_room = sum(_log_odds(other) < 0 for other in leads) < _MOST_DOUBTFUL
+        is_new = not any(is_repeat(lead, other) for other in leads)
+        if has_room and is_new and _log_odds(lead) > _WORTH_CONFIRMING and not is_ghost(lead, [*known, *leads]):
             leads.append(lead)
     return leads
+
+
+def _log_odds(lead: Estimate) -> float:
+    assert lead.fit is not None
+    return lead.fit.log_odds + min(lead.presence, 0)
 
 
 def _reach(estimate: Estimate) -> float:

@@ -14,8 +14,8 @@ from posert.runtime.match.templates import Templates, templates_of
 from posert.runtime.observation import Observation
 
 _CLUTTER_WINDOWS, _ROUGH_WINDOWS, _BATCH = 500, 3000, 500
-_PLACES, _SAME_PLACE_IOU, _ROTATIONS = 30, 0.6, 4
-_SIZE_BONUS = 0.04  # for each level: there are fewer large windows, so fewer of them score well by chance
+_PLACES, _SAME_PLACE_IOU, _ROTATIONS = 32, 0.5, 3
+_SIZE_BONUS = 0.06  # for each level: there are fewer large windows, so fewer of them score well by chance
 _RUNNER_UP = 0.93
 _BONUS_LEVELS = 7
 _SHIFTS = ((0, 0), (-1.5, -1.5), (-1.5, 1.5), (1.5, -1.5), (1.5, 1.5))
