@@ -117,7 +117,8 @@ class Loop:
             poses = self.estimator.estimate(image, camera=camera, depth_m=depth_m)
         else:
             time_s = frame.index / self.source.fps if frame.time_s is None else frame.time_s
-            tracks = tracker.update(image, camera, time_s, depth_m=depth_m)
+            dragged = self.page.dragged_boxes(image) if self.page else None
+            tracks = tracker.update(image, camera, time_s, boxes_xyxy=dragged, depth_m=depth_m)
             poses = [track.pose for track in tracks if track.state == "tracked"]
         return Result(frame, poses, tracks, self.base_from_camera)
 
