@@ -51,7 +51,7 @@ def drawn_close_up(shape: Shape, q_xyzw: Array, distance_radii: float, size_px: 
     rotation, distance_m = rotations.to_matrix(q_xyzw), distance_radii * shape.radius_m
     drawing = draw(shape, rotation, distance_m, size_px, size_px / (size_px - 3))
     mask = (drawing.mask > 0).astype(np.float32)
-    albedo = np.full(3, _UNPAINTED, np.float32)
+    albedo: Array = np.full(3, _UNPAINTED, np.float32)
     if shape.colours_bgr is not None:
         albedo = shape.colours_bgr.take(drawing.surfels, 0, mode="clip") / np.float32(255)
     normals = (drawing.surface[..., :3] - np.float32(128)) / 127

@@ -24,6 +24,7 @@ _WORTH_CONFIRMING, _MOST_DOUBTFUL = -1.5, 1  # the log odds that a lead needs, a
 # box with too few pixels to fill the refiner's crop.
 _EVEN_SCORE, _SCORE_WEIGHT = 0.5, 10.0
 _SHARP_PX, _BLUR_WEIGHT = 70.0, 2.0
+_UNPAINTED_DOUBT = 1.0  # with no colour to go by, more things have the right outline
 
 
 def search_shapes(
@@ -59,6 +60,8 @@ def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence
         box_xyxy = outline_box(each, observation)
         blur = min(math.log(box_xyxy.dot(TO_SIZE).max() / _SHARP_PX), 0)
         presence = _SCORE_WEIGHT * (each.presence - _EVEN_SCORE) + _BLUR_WEIGHT * blur
+        if each.obj.shape and each.obj.shape.colours_bgr is None:
+            presence = min(presence, 0) - _UNPAINTED_DOUBT
         weighed.append(replace(each, box_xyxy=box_xyxy, presence=presence))
     for lead in sorted(weighed, key=_log_odds, reverse=True):
         has_room = sum(_log_odds(other) < 0 for other in leads) < _MOST_DOUBTFUL

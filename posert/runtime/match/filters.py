@@ -74,6 +74,6 @@ def best_starts(obj: ObjectModel, scores: Array, circles_xyxy: Array, camera: Ca
     radii_px = (circles[:, 2:3] - circles[:, :1]) / 2
     boxes = circles + (1 - templates.reaches[rolls, views]) * radii_px * [1, 1, -1, -1]
     return [
-        Estimate(obj, *pose, presence=score)
-        for *pose, score in zip(matrices, centres_m, boxes, best[rolls, views].tolist(), strict=True)
+        Estimate(obj, rotation, centre_m, box, presence=score)
+        for rotation, centre_m, box, score in zip(matrices, centres_m, boxes, best[rolls, views].tolist(), strict=True)
     ]

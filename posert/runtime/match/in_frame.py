@@ -14,9 +14,9 @@ from posert.runtime.match.templates import Templates, templates_of
 from posert.runtime.observation import Observation
 
 _CLUTTER_WINDOWS, _ROUGH_WINDOWS, _BATCH = 500, 3000, 500
-_PLACES, _SAME_PLACE_IOU, _ROTATIONS = 32, 0.5, 3
+_PLACES, _SAME_PLACE_IOU, _ROTATIONS = 48, 0.55, 3
 _SIZE_BONUS = 0.06  # for each level: there are fewer large windows, so fewer of them score well by chance
-_RUNNER_UP = 0.93
+_RUNNER_UP = 0.92  # a place's next rotation gives way to other places' best
 _BONUS_LEVELS = 7
 _SHIFTS = ((0, 0), (-1.5, -1.5), (-1.5, 1.5), (1.5, -1.5), (1.5, 1.5))
 _NEARBY = np.array([(0, x, y, growth) for growth in (-1.2, 0, 1.2) for x, y in _SHIFTS], np.float32)

@@ -18,9 +18,10 @@ from posert.runtime.match.features import Features, features_of, pooled, tones
 _VIEWS, _SPACING_DEG = 200, 14.0
 _DISTANCE_RADII = 9.0
 _DRAWN_PX, _TILE_PX = 48, 40
-_OUTLINE, _CREASE = 0.3, 0.15  # as steps in tone
+_OUTLINE, _CREASE = 0.2, 0.1  # as steps in tone
+_USUAL_GREY, _CONTRAST_WEIGHT = 100, 3.0
 _CLUTTER = 0.7  # the edge strength that an object is taken to hide
-_SHOWN = (0.5, 0.3, 0.3, 0.4, 0.5)  # how much a photograph shows of each feature: the directions, then the others
+_SHOWN = (0.5, 0.4, 0.3, 0.4, 0.4)  # how much a photograph shows of each feature: the directions, then the others
 _DIRECTIONS = np.stack([np.cos(polar.ANGLES), np.sin(polar.ANGLES)])
 _SIDES = (np.array([2, 3, 0, 1]) * polar.SPOKES // 4 - np.arange(polar.SPOKES)[:, None]) % polar.SPOKES
 
@@ -74,12 +75,22 @@ def _templates(shape: Shape, views_xyzw: Array) -> Templates:
     added = Features(
         seen.directions * np.repeat(np.array(_SHOWN[:2], np.float32), 2),
         (seen.strength - _CLUTTER * covered) * _SHOWN[2],
-        seen.brightness * _SHOWN[3],
+        (seen.brightness + _contrast(shape) * covered) * _SHOWN[3],
         covered * (_SHOWN[4] * (shape.colours_bgr is not None)),
     )
     windows = np.outer(np.arange(len(tiles)), [0, _TILE_PX, 0]) + [_TILE_PX / 2, _TILE_PX / 2, polar.RADIUS_PX]
     palette = None if shape.colours_bgr is None else colours.palette(shape.colours_bgr)
     return Templates(added.spectra(windows), views_xyzw, radii_m, middles, reaches[:, _SIDES].swapaxes(0, 1), palette)
+
+
+def _contrast(shape: Shape) -> float:
+    """Return how much brighter than usual surroundings an object is."""
+    if shape.colours_bgr is None:
+        return 0.0
+    ours, usual = (
+        tones(each)[..., 0].mean() for each in (shape.colours_bgr[None], np.full((1, 1, 3), _USUAL_GREY, "u1"))
+    )
+    return _CONTRAST_WEIGHT * float(ours - usual)
 
 
 def _tile(shape: Shape, rotation: Array) -> tuple[Array, float, Array, Array]:

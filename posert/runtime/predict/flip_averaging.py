@@ -39,7 +39,7 @@ class FlipAveraging:
             cv2.flip(picture, self._flip, picture)
         found = decoder(both, None if objects is None else objects.repeat(2))
         found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2].dot(self._undo_quaternion)
-        alone = self._is_one_way.take(found.objects).reshape(-1, 2).any(1).nonzero()[0] * 2
+        alone = np.flatnonzero(self._is_one_way.take(found.objects).reshape(-1, 2).any(1)) * 2
         for column in (found.objects, found.quaternions_xyzw, found.scores, found.presence):
             column[alone + 1] = column[alone]
         if found.boxes_xyxy is not None:
