@@ -16,7 +16,7 @@ _MOST_STEPS = 5
 _FOLLOWED_PX = 1.0  # the next frame takes up what a step this small leaves undone
 _YOUNG = 4  # for so many frames a track is stepped until it settles, since it has no past to lean on
 _LEAD_SCORE = 0.05
-_CLEARLY_BETTER = 1.0  # log odds
+_CLEARLY_BETTER, _SUDDENLY_WORSE = 1.0, 2.0  # log odds
 
 
 def follow_poses(
@@ -56,3 +56,8 @@ def is_better(found: Estimate, followed: Estimate) -> bool:
     if found.fit is None or followed.fit is None:
         return found.obj is followed.obj  # boxes drift, and a detection does not
     return found.fit.log_odds > followed.fit.log_odds + _CLEARLY_BETTER and not are_alike(found, followed)
+
+
+def has_worsened(before: Estimate, now: Estimate) -> bool:
+    """Say whether a track's fit fell sharply from one frame to the next."""
+    return bool(before.fit and now.fit and now.fit.log_odds < before.fit.log_odds - _SUDDENLY_WORSE)

@@ -25,7 +25,7 @@ from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.repeats import is_repeat
-from posert.runtime.track.following import follow_boxes, follow_poses, is_better
+from posert.runtime.track.following import follow_boxes, follow_poses, has_worsened, is_better
 from posert.runtime.track.state import TrackState
 
 _FORGET_S = 5.0
@@ -126,6 +126,8 @@ class Tracker:
         self._since_search += 1
         missing = [state for state in self._states if state not in measured]
         is_new_loss = any(not state.misses for state in missing)
+        # A fit that is suddenly worse may be of another side of the object.
+        is_new_loss |= any(has_worsened(state.last, estimate) for state, estimate in measured.items())
         period = min(_SEARCH_EVERY, self._detect_every) if missing else self._detect_every
         if measured and not is_new_loss and self._since_search < period:
             return False

@@ -165,13 +165,13 @@ def test_a_tracked_object_needs_one_comparison_and_no_detector(estimator, shot, 
 
 
 def test_a_wrong_side_does_not_last(estimator, shot, monkeypatch):
-    search, tracker = Pipeline.search, Tracker(estimator, 5)
+    confirm, tracker = Pipeline.confirm, Tracker(estimator, 5)
     flip = np.diag([-1.0, -1, 1])
     monkeypatch.setattr(
-        Pipeline, "search", lambda *given: [replace(e, rotation=e.rotation @ flip) for e in search(*given)]
+        Pipeline, "confirm", lambda *given: [replace(e, rotation=e.rotation @ flip) for e in confirm(*given)]
     )
     assert error_of(tracker.update(shot.image, CAMERA, 0)[0].pose, shot)[0] > 170
-    monkeypatch.setattr(Pipeline, "search", lambda *_: [])  # so only the codebook can put it right
+    monkeypatch.setattr(Pipeline, "confirm", lambda *_: [])  # so only the codebook can put it right
     (track,) = [tracker.update(shot.image, CAMERA, index / 30) for index in range(1, 7)][-1]
     assert (track.id, track.state) == (1, "tracked") and error_of(track.pose, shot)[0] < 5
 
