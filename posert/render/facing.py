@@ -8,7 +8,7 @@ import numpy as np
 from posert.arrays import Array
 from posert.geometry import rotations
 from posert.render.shape import Shape
-from posert.render.splat import NEAREST_RADII, Drawing, draw
+from posert.render.splat import NEAREST_RADII, PADDING, Drawing, draw
 
 _FURTHEST_RADII = 2000
 
@@ -25,13 +25,15 @@ class FacingView(NamedTuple):
     """(3, 3) the drawing's pixels to rays in the real camera."""
 
 
-def face_object(shape: Shape, rotation: Array, centre_m: Array, size_px: int) -> FacingView | None:
+def face_object(
+    shape: Shape, rotation: Array, centre_m: Array, size_px: int, padding: float = PADDING
+) -> FacingView | None:
     """Draw a shape with its middle at a point. Returns None if it is behind the camera, or around it."""
     distance_m = math.sqrt(centre_m.dot(centre_m))
     if not (NEAREST_RADII < distance_m / shape.radius_m < _FURTHEST_RADII and centre_m[2] > 0.05 * distance_m):
         return None
     turn = rotations.facing(centre_m)
-    drawing = draw(shape, turn.T.dot(rotation), distance_m, size_px)
+    drawing = draw(shape, turn.T.dot(rotation), distance_m, size_px, padding)
     (x, y), step = drawing.axis_px, 1 / drawing.focal_px
     rays = turn.dot(np.array([[step, 0, (0.5 - x) * step], [0, step, (0.5 - y) * step], [0, 0, 1]]))
     return FacingView(shape, turn, distance_m, drawing, rays)

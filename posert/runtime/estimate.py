@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import cv2
+
 from posert.arrays import Array
 from posert.model.model import ObjectModel
 
@@ -46,6 +48,11 @@ class Estimate:
     fit: Fit | None = None
     descriptors: Array | None = None
     """What the codebook was searched for, to ask it for other rotations."""
+
+    def move(self, change: Array) -> None:
+        """Shift the middle and turn about it, by a (6,) change in the camera frame."""
+        self.centre_m = self.centre_m + change[:3]
+        self.rotation = cv2.Rodrigues(change[3:])[0].dot(self.rotation)
 
     @property
     def is_found(self) -> bool:

@@ -13,7 +13,7 @@ _FURTHEST_SLIDE = 0.25
 _SIZE_ERROR = 0.04  # of the mesh, the focal length or the outline: what a picture alone cannot know of distance
 _REACHES = (0.025, 0.016, 0.011)
 _NOISE = 0.003
-_INDEPENDENT_POINTS = 40.0
+_INDEPENDENT_POINTS = 6.0  # a sensor's errors are smooth, so hundreds of points say little more than a few
 _FEWEST_POINTS, _LEAST_AGREEING = 20, 0.3
 _CROSS = np.array([[0, 0, 0, 0, 0, 1, 0, -1, 0], [0, 0, -1, 0, 0, 0, 1, 0, 0], [0, 1, 0, -1, 0, 0, 0, 0, 0]], float)
 

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from posert.arrays import Array, Network, sigmoid
@@ -12,6 +11,7 @@ from posert.geometry.camera import Camera
 from posert.geometry.crop import resample
 from posert.model.manifest import DEPTH_FEATURES, FIT_FEATURES, RefinerCalibration
 from posert.render.facing import FacingView, face_object
+from posert.render.splat import PADDING
 from posert.runtime.estimate import Estimate, Fit
 from posert.runtime.observation import Observation
 from posert.runtime.refine import pairs
@@ -25,6 +25,7 @@ SETTLED_PX = 0.35
 
 _HOPELESS = -3.0
 _SAME_PRINT = 0.6  # a higher correlation is more often a render than a better pose
+_CLOSE_PADDING = 1.15  # once a step has been taken, detail counts for more than room
 _BATCH = 32
 _LARGEST_STEP = np.array([0.6, 0.6, 0.6, 25, 25, 0.3])
 _PX_PER_CHANGE = np.array([16.0, 16, 24, 1, 1, 24])
@@ -84,7 +85,7 @@ class Refiner:
             zip(estimates, views, outputs["fit"].tolist(), strict=True)
         ):
             to_camera = _to_camera(view)
-            _move(estimate, to_camera.dot(changes[row]))
+            estimate.move(to_camera.dot(changes[row]))
             covariance = to_camera.dot(step.covariance[row]).dot(to_camera.T) * self._covariance_scale
             features = np.zeros(FIT_FEATURES + DEPTH_FEATURES)
             features[:FIT_FEATURES] = (
@@ -107,7 +108,7 @@ class Refiner:
                 check_depth_scale(depth.depth_ratio, float(features.dot(self._weights)), estimate.obj.spec.label)
                 features[FIT_FEATURES:], covariance = depth.shares, depth.covariance
                 if depth.change is not None:
-                    _move(estimate, depth.change)
+                    estimate.move(depth.change)
                     used_depth = True
                     # What counts is the joint step. The picture alone would go on pulling against the depth.
                     joint = changes[row] + np.linalg.solve(to_camera, depth.change)
@@ -119,7 +120,9 @@ class Refiner:
 
 def _view_of(start: Estimate) -> FacingView | None:
     assert start.obj.shape is not None and start.centre_m is not None
-    return face_object(start.obj.shape, start.rotation, start.centre_m, pairs.PAIR_PX)
+    return face_object(
+        start.obj.shape, start.rotation, start.centre_m, pairs.PAIR_PX, _CLOSE_PADDING if start.fit else PADDING
+    )
 
 
 def _cells_in_frame(rays: Array, camera: Camera, frame_shape: tuple[int, ...]) -> Array | bool:
@@ -140,11 +143,6 @@ def _to_camera(view: FacingView) -> Array:
     matrix, pixel_m = np.zeros((6, 6)), view.distance_m / view.drawing.focal_px
     matrix[:3, 3:], matrix[3:, :3] = view.turn * (pixel_m, pixel_m, view.distance_m), view.turn
     return matrix
-
-
-def _move(estimate: Estimate, change: Array) -> None:
-    estimate.centre_m = estimate.centre_m + change[:3]
-    estimate.rotation = cv2.Rodrigues(change[3:])[0].dot(estimate.rotation)
 
 
 def _turn_variance(estimate: Estimate, covariance: Array) -> float:
