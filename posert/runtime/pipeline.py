@@ -13,7 +13,7 @@ from posert.model.model import Model, ObjectModel
 from posert.runtime.detect.detector import Finder
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
-from posert.runtime.estimate import Estimate
+from posert.runtime.estimate import FOUND_SCORE, Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
@@ -22,10 +22,11 @@ from posert.runtime.refine.hypotheses import are_alike, best_of, explains, searc
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
 
-_STEPS = 5
+_STEPS = 4
 # These only decide what is worth the refiner's time. The score decides what is found.
-_WORTH_REFINING, _WORTH_SEARCHING = -3.0, 1.0  # log odds of presence
-_SURE_SCORE, _TORN_SCORE = 0.9, 0.8
+_WORTH_REFINING, _WORTH_SEARCHING = -1.5, 1.5  # log odds of presence
+_PLAIN_PRESENCE = 3.0  # what the pose network gives an object in plain view, and clutter seldom reaches
+_SURE_SCORE = 0.9
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,11 @@ class Pipeline:
             each for each in candidates if not any(each.centre_m is not None and are_alike(each, k) for k in known)
         ]
         hints = [(start.box_xyxy, self.model.objects.index(start.obj)) for start in starts]
-        found = self._refined(observation, starts, hints, _WORTH_SEARCHING)
+        found = self._refined(observation, starts, hints, given=False)
         for start, estimate in zip(starts, found, strict=True):
             if estimate.fit:  # clutter offers many chances to fit, so the pose network's doubt counts against a find
-                estimate.score = float(sigmoid(logit(np.array(estimate.score), 1e-9) + min(start.presence, 0)))
+                doubt = min(start.presence - (0 if start.obj.spec.head is None else _PLAIN_PRESENCE), 0)
+                estimate.score = float(sigmoid(logit(np.array(estimate.score), 1e-9) + doubt))
                 estimate.box_xyxy = outline_box(estimate, observation)
         found = without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
         return [e for row, e in enumerate(found) if not (e.obj in self.sought and is_ghost(e, [*known, *found[:row]]))]
@@ -70,7 +72,9 @@ class Pipeline:
         estimates = [next((each for each in known if are_alike(start, each)), start) for start in starts]
         rows = [row for row, start in enumerate(starts) if estimates[row] is start]
         hints = [(boxes_xyxy[row], -1 if objects is None else int(objects[row])) for row in rows]
-        for row, estimate in zip(rows, self._refined(observation, [starts[r] for r in rows], hints), strict=True):
+        for row, estimate in zip(
+            rows, self._refined(observation, [starts[r] for r in rows], hints, given=True), strict=True
+        ):
             estimates[row] = replace(estimate, box_xyxy=boxes_xyxy[row].copy())
         return estimates
 
@@ -107,7 +111,7 @@ class Pipeline:
                 objects[row] if glance.obj.spec.detector_class is None else self.model.objects.index(glance.obj)
             )
         presence = np.array([each.presence for each in glances])
-        kept = (presence > _WORTH_REFINING) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
+        kept = (presence > 2 * _WORTH_REFINING) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
         estimates = self.predict(observation, boxes_xyxy[kept], objects[kept], tighten=True)
         for estimate, detected in zip(estimates, scores[kept], strict=True):
             if not self._can_refine(estimate):  # nothing else will check it, so all three must believe in it
@@ -119,22 +123,20 @@ class Pipeline:
         return self.refine is not None and estimate.centre_m is not None
 
     def _refined(
-        self,
-        observation: Observation,
-        starts: Sequence[Estimate],
-        hints: Sequence[tuple[Array, int]],
-        least_presence: float = -np.inf,
+        self, observation: Observation, starts: Sequence[Estimate], hints: Sequence[tuple[Array, int]], *, given: bool
     ) -> list[Estimate]:
-        """Refine whatever has a shape. Where the fit is poor or the codebook torn, race other starts against it."""
+        """Refine whatever has a shape. Where the fit is poor or the codebook torn, race other starts against it.
+
+        A `given` box is sure to hold something, so it gets more of this than one of a detector's many.
+        """
         estimates, rows = list(starts), [row for row, start in enumerate(starts) if self._can_refine(start)]
         if self.refine is None or not rows:
             return estimates
+        enough = _SURE_SCORE if given else FOUND_SCORE
         for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], _STEPS), strict=True):
             start, (hint_xyxy, index), estimates[row] = starts[row], hints[row], first
-            is_sure = (
-                first.score > _SURE_SCORE and start.score > _TORN_SCORE and explains(observation, first, hint_xyxy)
-            )
-            if not is_sure and (start.presence > least_presence or first.is_found):
+            is_settled = min(first.score, start.score) > enough and explains(observation, first, hint_xyxy)
+            if not is_settled and (given or first.is_found or start.presence > _WORTH_SEARCHING):
                 others = self.predict.alternatives(observation, start, hint_xyxy, index)
                 estimates[row] = best_of(self.refine, observation, first, others, hint_xyxy)
         return estimates

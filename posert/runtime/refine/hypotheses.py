@@ -17,7 +17,7 @@ _SAME_TRACE, _SAME_RADII, _SAME_DISTANCE = 1 + 2 * math.cos(math.radians(20)), 0
 _LEAST_COVERED = 0.5
 _USUAL_IOU, _BOX_WEIGHT = 0.85, 8.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
-_ROUNDS = ((6, 2), (3, 3))  # how many go on, and for how many more steps
+_ROUNDS = ((5, 1), (2, 3))  # how many go on, and for how many more steps
 
 
 def best_of(
