@@ -22,9 +22,9 @@ _STEPS_AT_ONCE, _HOPELESS = 4, -6.0
 _WORTH_CONFIRMING, _MOST_DOUBTFUL = -1.5, 1  # the log odds that a lead needs, and how many may be under 0
 # Among thousands of windows, some small blur always fits. So a weak template score counts against a lead, as does a
 # box with too few pixels to fill the refiner's crop.
-_EVEN_SCORE, _SCORE_WEIGHT = 0.5, 10.0
-_SHARP_PX, _BLUR_WEIGHT = 70.0, 2.0
-_UNPAINTED_DOUBT = 1.0  # with no colour to go by, more things have the right outline
+_EVEN_SCORE, _SCORE_WEIGHT = 0.59, 14.0
+_SHARP_PX, _BLUR_WEIGHT = 70.0, 2.8
+_UNPAINTED_DOUBT = 0.5  # with no colour to go by, more things have the right outline
 
 
 def search_shapes(
