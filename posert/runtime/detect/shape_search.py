@@ -24,7 +24,6 @@ _WORTH_CONFIRMING, _MOST_DOUBTFUL = -1.5, 1  # the log odds that a lead needs, a
 # box with too few pixels to fill the refiner's crop.
 _EVEN_SCORE, _SCORE_WEIGHT = 0.59, 14.0
 _SHARP_PX, _BLUR_WEIGHT = 70.0, 2.8
-_UNPAINTED_DOUBT = 0.5  # with no colour to go by, more things have the right outline
 
 
 def search_shapes(
@@ -49,7 +48,7 @@ def search_shapes(
             for first in range(0, len(starts), _STEPS_AT_ONCE // steps):
                 racing += refiner(observation, starts[first : first + _STEPS_AT_ONCE // steps], steps)
                 yield []
-            racing = sorted((each for each in racing if _reach(each) > _HOPELESS), key=_reach, reverse=True)
+            racing = sorted((each for each in racing if _reach(each) > _HOPELESS), key=_promise, reverse=True)
         yield _leads(observation, racing, known)
 
 
@@ -60,10 +59,8 @@ def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence
         box_xyxy = outline_box(each, observation)
         blur = min(math.log(box_xyxy.dot(TO_SIZE).max() / _SHARP_PX), 0)
         presence = _SCORE_WEIGHT * (each.presence - _EVEN_SCORE) + _BLUR_WEIGHT * blur
-        if each.obj.shape and each.obj.shape.colours_bgr is None:
-            presence = min(presence, 0) - _UNPAINTED_DOUBT
         weighed.append(replace(each, box_xyxy=box_xyxy, presence=presence))
-    for lead in sorted(weighed, key=_log_odds, reverse=True):
+    for lead in sorted(weighed, key=lambda each: _log_odds(each) + max(each.presence, 0), reverse=True):
         has_room = sum(_log_odds(other) < 0 for other in leads) < _MOST_DOUBTFUL
         is_new = not any(is_repeat(lead, other) for other in leads)
         if has_room and is_new and _log_odds(lead) > _WORTH_CONFIRMING and not is_ghost(lead, [*known, *leads]):
@@ -74,6 +71,11 @@ def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence
 def _log_odds(lead: Estimate) -> float:
     assert lead.fit is not None
     return lead.fit.log_odds + min(lead.presence, 0)
+
+
+def _promise(start: Estimate) -> float:
+    """Add the template's word to the refiner's, which may like a wrong pose of a plain part as much as the right."""
+    return _reach(start) + _SCORE_WEIGHT * start.presence
 
 
 def _reach(estimate: Estimate) -> float:
