@@ -14,6 +14,7 @@ from posert.runtime.match.in_frame import match_frame
 from posert.runtime.match.pyramid import levels_of
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
+from posert.runtime.refine.hypotheses import are_alike
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat
 
@@ -53,19 +54,30 @@ def search_shapes(
 
 
 def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence[Estimate]) -> list[Estimate]:
-    """Keep the best pose in each place. Its presence turns from the template's score into log odds."""
+    """Keep the best pose in each place.
+
+    Its presence turns from the template's score into log odds. Its score is high only for a strong match with no close
+    rival, so that any other is raced again in its box.
+    """
     weighed, leads = [], list[Estimate]()
     for each in racing:
         box_xyxy = outline_box(each, observation)
         blur = min(math.log(box_xyxy.dot(TO_SIZE).max() / _SHARP_PX), 0)
         presence = _SCORE_WEIGHT * (each.presence - _EVEN_SCORE) + _BLUR_WEIGHT * blur
         weighed.append(replace(each, box_xyxy=box_xyxy, presence=presence))
-    for lead in sorted(weighed, key=lambda each: _log_odds(each) + max(each.presence, 0), reverse=True):
+    for lead in sorted(weighed, key=_evidence, reverse=True):
         has_room = sum(_log_odds(other) < 0 for other in leads) < _MOST_DOUBTFUL
         is_new = not any(is_repeat(lead, other) for other in leads)
         if has_room and is_new and _log_odds(lead) > _WORTH_CONFIRMING and not is_ghost(lead, [*known, *leads]):
+            rivals = [each for each in weighed if is_repeat(lead, each) and not are_alike(lead, each)]
+            against = sum(math.exp(_evidence(each) - _evidence(lead)) for each in rivals)
+            lead.score = 1 / (1 + against + math.exp(-lead.presence))
             leads.append(lead)
     return leads
+
+
+def _evidence(lead: Estimate) -> float:
+    return _log_odds(lead) + max(lead.presence, 0)
 
 
 def _log_odds(lead: Estimate) -> float:
