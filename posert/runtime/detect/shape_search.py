@@ -24,6 +24,7 @@ _WORTH_CONFIRMING, _MOST_DOUBTFUL = -1.5, 1  # the log odds that a lead needs, a
 # Among thousands of windows, some small blur always fits. So a weak template score counts against a lead, as does a
 # box with too few pixels to fill the refiner's crop.
 _EVEN_SCORE, _SCORE_WEIGHT = 0.59, 14.0
+_STRONG_PRESENCE = 1.0
 _SHARP_PX, _BLUR_WEIGHT = 70.0, 2.8
 
 
@@ -71,7 +72,7 @@ def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence
         if has_room and is_new and _log_odds(lead) > _WORTH_CONFIRMING and not is_ghost(lead, [*known, *leads]):
             rivals = [each for each in weighed if is_repeat(lead, each) and not are_alike(lead, each)]
             against = sum(math.exp(_evidence(each) - _evidence(lead)) for each in rivals)
-            lead.score = 1 / (1 + against + math.exp(-lead.presence))
+            lead.score = 1 / (1 + against + math.exp(_STRONG_PRESENCE - lead.presence))
             leads.append(lead)
     return leads
 
