@@ -31,6 +31,10 @@ class Fit(NamedTuple):
     """About how far the last step moved the outline, in the drawing's pixels."""
     features: Array
     """What the log odds are weighed from."""
+    shown: Array
+    """(side, side) how much of each of the drawing's cells shows the object in the frame."""
+    cell_rays: Array
+    """(3, 3) those cells to rays in the camera."""
 
 
 @dataclass(eq=False, slots=True)

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from posert.geometry import boxes
-from posert.runtime.estimate import Estimate
+from posert.runtime.estimate import Estimate, Fit
 
-_SAME_IOU, _SAME_IOU_WITHOUT_FIT = 0.75, 0.4
-_INSIDE, _PLAIN_TO_SEE = 0.8, 0.7
-_DISTANCE_ERROR = 1.2
+_SAME_OBJECT_IOU, _OTHER_OBJECT_IOU = 0.4, 0.75
+_SAME_OBJECT_SHARE, _OTHER_OBJECT_SHARE = 0.45, 0.7
 
 
 def without_repeats(ranked: Sequence[Estimate]) -> list[Estimate]:
@@ -21,23 +21,20 @@ def without_repeats(ranked: Sequence[Estimate]) -> list[Estimate]:
     return kept
 
 
-def is_repeat(a: Estimate, b: Estimate) -> bool:
-    """Say whether two estimates cannot both be true. Twins that touch can."""
-    if (a.box_xyxy[:2] > b.box_xyxy[2:]).any() or (b.box_xyxy[:2] > a.box_xyxy[2:]).any():
+def is_repeat(estimate: Estimate, other: Estimate) -> bool:
+    """Say whether an estimate rests on pixels that another explains. Twins that touch, or hide each other, do not."""
+    a, b, is_same = estimate.box_xyxy, other.box_xyxy, estimate.obj is other.obj
+    if (a[:2] > b[2:]).any() or (b[:2] > a[2:]).any():
         return False
-    first, second = a.box_xyxy[None], b.box_xyxy[None]
-    if not (a.fit and b.fit):
-        return bool(boxes.iou(first, second)[0, 0] > (_SAME_IOU_WITHOUT_FIT if a.obj is b.obj else _SAME_IOU))
-    if min(a.fit.visible, b.fit.visible) > _PLAIN_TO_SEE:  # then neither hides the other
-        overlap = boxes.covered(first, second) if a.obj is b.obj else boxes.iou(first, second)
-        if overlap[0, 0] > (_INSIDE if a.obj is b.obj else _SAME_IOU):
-            return True
-    return a.obj is b.obj and (_holds_middle(a, b) or _holds_middle(b, a))
+    if not (estimate.fit and other.fit):
+        return bool(boxes.iou(a[None], b[None])[0, 0] > (_SAME_OBJECT_IOU if is_same else _OTHER_OBJECT_IOU))
+    if is_same:
+        return max(_explained(estimate.fit, other.fit), _explained(other.fit, estimate.fit)) > _SAME_OBJECT_SHARE
+    return _explained(estimate.fit, other.fit) > _OTHER_OBJECT_SHARE
 
 
-def _holds_middle(a: Estimate, b: Estimate) -> bool:
-    """Say whether b's middle is well inside a's bounds, allowing for the error of distances."""
-    assert a.obj.shape is not None and a.centre_m is not None and b.centre_m is not None
-    scale = min(max(a.centre_m[2] / b.centre_m[2], 1 / _DISTANCE_ERROR), _DISTANCE_ERROR)
-    offset_m = (b.centre_m * scale - a.centre_m).dot(a.rotation)
-    return bool((np.abs(offset_m) < 0.35 * np.ptp(a.obj.shape.bounds_m, axis=0) + 0.05 * a.obj.shape.radius_m).all())
+def _explained(fit: Fit, by: Fit) -> float:
+    """Return the share of what shows of one object that also shows as part of another."""
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    theirs = cv2.warpPerspective(by.shown, np.linalg.solve(by.cell_rays, fit.cell_rays), fit.shown.shape, flags=flags)
+    return float(np.minimum(theirs, fit.shown).sum() / (fit.shown.sum() + 1e-6))

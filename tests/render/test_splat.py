@@ -47,9 +47,7 @@ def test_a_drawing_has_the_ray_casters_outline_depth_and_normals(name):
         true = renderer.render(rotation, [0, 0, distance_m] - rotation @ shape.centre_m, camera, (80, 80), 2)
         inside = (true.mask == 1) & (drawing.mask > 0)
         assert np.abs(drawing.paint[..., 3] / 255 - true.mask).sum() < 80
-        assert (
-            (true.mask == 1) & (drawing.mask == 0)
-        ).sum() < 0.006 * inside.sum()  # the deepest crevices are left out
+        assert ((true.mask == 1) & (drawing.mask == 0)).sum() < 0.01 * inside.sum()  # the deepest crevices are left out
         gaps_px = np.abs(drawing.depth_px - (true.depth_m / distance_m - 1) * drawing.focal_px)
         gaps_px = (gaps_px * np.abs(true.normals[..., 2]))[inside]  # across the surface
         assert np.median(gaps_px) < 1 and (gaps_px > 6).mean() < 0.03

@@ -117,5 +117,6 @@ def _is_wall(moved: Array, gaps: Array, errors: Array, agrees: Array, depth_m: A
 
 def _shares(gaps: Array, agrees: Array, visible: Array) -> Array:
     off = ~agrees & (gaps > -1)
-    shares: Array = np.array([agrees, off & (gaps > 0), off & (gaps < 0)]).dot(visible) / (visible.sum() + 1e-6)
+    counts = np.array([agrees, off & (gaps > 0), off & (gaps < 0)]).dot(visible)
+    shares: Array = counts / (max(counts.sum(), 0.5 * visible.sum()) + 1e-6)  # a few points say little
     return shares

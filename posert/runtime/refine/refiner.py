@@ -30,8 +30,13 @@ _BATCH = 32
 _LARGEST_STEP = np.array([0.6, 0.6, 0.6, 25, 25, 0.3])
 _PX_PER_CHANGE = np.array([16.0, 16, 24, 1, 1, 24])
 _CORNERS = np.array([[0.0, 0, 1], [pairs.PAIR_PX, 0, 1], [0, pairs.PAIR_PX, 1], [pairs.PAIR_PX, pairs.PAIR_PX, 1]])
+_CELLS_ACROSS, _HALF_CELL = pairs.PAIR_PX // pairs.CELL_PX, (pairs.CELL_PX - 1) / 2
+_CELL_TO_PIXEL = np.array([[pairs.CELL_PX, 0, _HALF_CELL], [0, pairs.CELL_PX, _HALF_CELL], [0, 0, 1]])
+_CELL_MIDDLES = np.array([[x, y, 1] for y in range(_CELLS_ACROSS) for x in range(_CELLS_ACROSS)]).dot(_CELL_TO_PIXEL.T)
 _DEPTH_SAMPLES = np.s_[1::3, 1::3]
-_NO_FIT = Fit(np.eye(6), 0.0, False, -20.0, -20.0, 0.0, np.zeros(FIT_FEATURES + DEPTH_FEATURES))
+_NO_FIT = Fit(
+    np.eye(6), 0.0, False, -20.0, -20.0, 0.0, np.zeros(FIT_FEATURES + DEPTH_FEATURES), np.zeros((1, 1), "f4"), np.eye(3)
+)
 
 
 class Refiner:
@@ -77,7 +82,8 @@ class Refiner:
         step = solve_cells(cells, np.array([view.drawing.focal_px for view in views]), outputs, in_frame)
         changes = np.minimum(np.maximum(step.change, -_LARGEST_STEP), _LARGEST_STEP)
         shown = sigmoid(outputs["visible"]) * in_frame
-        visible = ((shown * cells[:, 3]).sum(1) / (cells[:, 3].sum(1) + 1e-6)).tolist()
+        seen = (shown * cells[:, 3]).reshape(len(views), _CELLS_ACROSS, -1)
+        visible = (seen.sum((1, 2)) / (cells[:, 3].sum(1) + 1e-6)).tolist()
         contrast, correlation = print_match(images, shown * (cells[:, 3] == 1))
         moved_px = np.sqrt(np.square(changes * _PX_PER_CHANGE).sum(1)).tolist()
 
@@ -114,7 +120,17 @@ class Refiner:
                     joint = changes[row] + np.linalg.solve(to_camera, depth.change)
                     moved_px[row] = float(np.linalg.norm(joint * _PX_PER_CHANGE))
             log_odds = float(features.dot(self._weights)) if visible[row] > 0 else _NO_FIT.log_odds
-            estimate.fit = Fit(covariance, visible[row], used_depth, log_odds, reach, moved_px[row], features)
+            estimate.fit = Fit(
+                covariance,
+                visible[row],
+                used_depth,
+                log_odds,
+                reach,
+                moved_px[row],
+                features,
+                seen[row],
+                rays[row].dot(_CELL_TO_PIXEL),
+            )
             estimate.score = 0.5 + 0.5 * math.tanh(log_odds / 2)
 
 
@@ -132,10 +148,7 @@ def _cells_in_frame(rays: Array, camera: Camera, frame_shape: tuple[int, ...]) -
         inside: Array = ((pixels > 0) & (pixels < frame_shape[1::-1])).all(2) & (aimed[..., 2] > 0)
         return inside
 
-    if are_inside(_CORNERS).all():
-        return True
-    ys, xs = np.mgrid[1.5 : pairs.PAIR_PX : pairs.CELL_PX, 1.5 : pairs.PAIR_PX : pairs.CELL_PX].reshape(2, -1)
-    return are_inside(np.column_stack([xs, ys, np.ones_like(xs)]))
+    return True if are_inside(_CORNERS).all() else are_inside(_CELL_MIDDLES)
 
 
 def _to_camera(view: FacingView) -> Array:
@@ -161,6 +174,6 @@ def _surface(view: FacingView, rotation: Array, shown: Array) -> Surface:
     """Pick an even few hundred of the drawn surfels."""
     ys, xs = view.drawing.mask[_DEPTH_SAMPLES].nonzero()
     surfels = view.drawing.surfels[_DEPTH_SAMPLES][ys, xs]
-    cells = (3 * ys + 1) // pairs.CELL_PX * (pairs.PAIR_PX // pairs.CELL_PX) + (3 * xs + 1) // pairs.CELL_PX
+    cells = (3 * ys + 1) // pairs.CELL_PX * _CELLS_ACROSS + (3 * xs + 1) // pairs.CELL_PX
     points, normals = view.shape.centred_m.take(surfels, 0).T[:3], view.shape.planes[:3].take(surfels, 1)
     return Surface(rotation.dot(points), rotation.dot(normals), shown.take(cells).astype(float))

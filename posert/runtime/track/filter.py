@@ -10,10 +10,10 @@ from posert.arrays import Array
 # Lengths are in the object's radii, so that a radius of shift weighs as much as a radian of turn.
 _ACCELERATIONS = np.array([0.0, 0.25, 2.0, 25.0])[:, None, None] ** 2  # at rest, then ever brisker
 _IS_MOVING = np.array([0.0, 1, 1, 1])
-_CREEP = 0.004**2  # of a resting object, in a second
+_CREEP = 0.002**2  # of a resting object, in a second
 _SWITCHES_PER_S = 1.0
 _VELOCITY_MEMORY_S = 0.6
-_JITTER_SHARE = 0.12  # of a fit's covariance. The rest is bias, which the next frame shares.
+_JITTER_SHARE = 0.25  # of a fit's covariance. The rest is bias, which the next frame shares.
 _JUMP = 0.7
 _EYE = np.eye(6)
 _BLOCKS = np.array([np.kron(block, _EYE) for block in ([[1, 0], [0, 0]], [[0, 1], [1, 0]], [[0, 0], [0, 1]])])
