@@ -14,7 +14,7 @@ from posert.runtime.track.state import TrackState
 
 _MOST_STEPS = 5
 _FOLLOWED_PX = 1.0  # the next frame takes up what a step this small leaves undone
-_YOUNG = 4  # for so many frames a track is stepped until it settles, since it has no past to lean on
+_SETTLING_STEPS, _STILL_PX = 16, 0.04
 _LEAD_SCORE = 0.05
 _CLEARLY_BETTER, _SUDDENLY_WORSE = 1.0, 2.0  # log odds
 
@@ -25,9 +25,8 @@ def follow_poses(
     """Refine each track from its predicted pose and, if that fails, from its last. Returns the good fits."""
     if pipeline.refine is None or not states:
         return {}
-    starts = [state.lead or state.expected(base_from_camera, None if state.misses else time_s) for state in states]
-    settled_px = 0.2 if any(state.measurements <= _YOUNG and not state.misses for state in states) else _FOLLOWED_PX
-    results = dict(zip(states, pipeline.refine(observation, starts, _MOST_STEPS, settled_px), strict=True))
+    starts = [state.lead or state.start(base_from_camera, None if state.misses else time_s) for state in states]
+    results = dict(zip(states, pipeline.refine(observation, starts, _MOST_STEPS, _FOLLOWED_PX), strict=True))
     failed = [state for state in states if not results[state].is_found and (state.lead or not state.misses)]
     retried = pipeline.refine(observation, [state.expected(base_from_camera, None) for state in failed], _MOST_STEPS)
     for state, estimate in zip(failed, retried, strict=True):
@@ -36,6 +35,15 @@ def follow_poses(
         estimate.box_xyxy = outline_box(estimate, observation)
         state.lead = estimate if estimate.score > _LEAD_SCORE else None
     return {state: estimate for state, estimate in results.items() if estimate.is_found}
+
+
+def settled(pipeline: Pipeline, observation: Observation, found: Estimate) -> Estimate:
+    """Step a find on to where following would take it, so that a new track does not creep."""
+    if pipeline.refine is None or found.fit is None:
+        return found
+    (estimate,) = pipeline.refine(observation, [found], _SETTLING_STEPS, _STILL_PX)
+    estimate.score, estimate.box_xyxy = min(estimate.score, found.score), outline_box(estimate, observation)
+    return estimate if estimate.is_found else found
 
 
 def follow_boxes(

@@ -34,6 +34,7 @@ class TrackState:
         self.lead: Estimate | None = None
         """While lost, a fit too poor to report that is still the best place to look."""
         self._filter: PoseFilter | None = None
+        self._lag = np.zeros(6)
 
     def expected(self, base_from_camera: Array, time_s: float | None) -> Estimate:
         """Return where the object should be at a time, or with None where it last was."""
@@ -43,6 +44,12 @@ class TrackState:
             return replace(self.last, rotation=rotation, box_xyxy=_moved_box(self.last.box_xyxy, centre))
         turn = base_from_camera[:3, :3].T
         return replace(self.last, rotation=turn.dot(rotation), centre_m=turn.dot(centre - base_from_camera[:3, 3]))
+
+    def start(self, base_from_camera: Array, time_s: float | None) -> Estimate:
+        """Return the last fit, moved as expected. Starting from the filtered pose would slow the fit's settling."""
+        start = self.expected(base_from_camera, time_s)
+        start.move(self._lag.reshape(2, 3).dot(base_from_camera[:3, :3]).ravel())
+        return start
 
     def measure(self, measured: Estimate, observation: Observation, base_from_camera: Array, time_s: float) -> None:
         """Take in this frame's estimate."""
@@ -58,7 +65,8 @@ class TrackState:
 
         smooth = self.expected(base_from_camera, None)
         if smooth.fit is not None:  # the fit vouches for the measured pose, so the way from there is added doubt
-            lag = (self._filter.gap(rotation, centre).reshape(2, 3).dot(base_from_camera[:3, :3])).ravel()
+            self._lag = self._filter.gap(rotation, centre)
+            lag = self._lag.reshape(2, 3).dot(base_from_camera[:3, :3]).ravel()
             smooth.fit = smooth.fit._replace(covariance=smooth.fit.covariance + np.outer(lag, lag))
             smooth.box_xyxy = outline_box(smooth, observation)
         elif smooth.obj.shape and observation.camera:

@@ -25,7 +25,7 @@ from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.repeats import is_repeat
-from posert.runtime.track.following import follow_boxes, follow_poses, has_worsened, is_better
+from posert.runtime.track.following import follow_boxes, follow_poses, has_worsened, is_better, settled
 from posert.runtime.track.state import TrackState
 
 _FORGET_S = 5.0
@@ -97,6 +97,8 @@ class Tracker:
                     self._adopt(pipeline.confirm(observation, leads, known), measured, observation, now_s)
             for state in self._states:
                 if state in measured:
+                    if not state.measurements:
+                        measured[state] = settled(pipeline, observation, measured[state])
                     state.measure(measured[state], observation, self._base_from_camera, now_s)
                 else:
                     state.miss()
