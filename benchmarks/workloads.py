@@ -20,7 +20,7 @@ from posert.model.file import load_model
 from posert.model.manifest import ObjectSpec, PrecisionReport
 from posert.model.model import BUILT_IN, Model, ObjectModel
 from posert.onboarding.codebook_crops import build_codebook, rendered_crops
-from posert.render.generated import random_object
+from posert.render.generated.objects import random_object
 from posert.render.raycast import Renderer
 from posert.runtime.startup import open_network
 

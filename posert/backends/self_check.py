@@ -11,7 +11,7 @@ from posert.arrays import Array, logit
 from posert.errors import BackendError
 from posert.geometry.boxes import iou, shorter_side
 from posert.model.model import Model
-from posert.render.patterns import pattern
+from posert.render.generated.patterns import pattern
 
 Outputs = Mapping[str, Array]
 Comparison = Callable[[Outputs, Outputs, str], str]

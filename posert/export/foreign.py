@@ -21,7 +21,7 @@ from posert.onboarding.codebook_crops import SPACING_DEG, build_codebook, photog
 from posert.onboarding.object_files import Sources
 from posert.onboarding.scoring import calibrate
 from posert.onboarding.training_object import TrainingObject
-from posert.render.patterns import pattern
+from posert.render.generated.patterns import pattern
 
 _OFF_GRID_DEG = 47.0
 _MOST_SAMPLES = 400

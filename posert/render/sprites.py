@@ -7,7 +7,7 @@ import numpy as np
 
 from posert.arrays import Array
 from posert.geometry import rotations
-from posert.render.generated import random_object
+from posert.render.generated.objects import random_object
 from posert.render.mesh import Mesh
 from posert.render.raycast import Renderer
 from posert.render.views import close_up

@@ -7,7 +7,7 @@ from posert.calib import quantise
 from posert.calib.rounding import round_layers
 from posert.export.tracing import trace
 from posert.graphs.variants import for_tensorrt
-from posert.render.patterns import pattern
+from posert.render.generated.patterns import pattern
 from posert.train.blocks import folded
 from posert.train.viewpoint.network import ViewpointNet
 from tests.backends.tensorrt_rules import broken_rules

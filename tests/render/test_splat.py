@@ -8,7 +8,7 @@ import trimesh
 
 from posert import Camera
 from posert.geometry import rotations
-from posert.render.generated import random_object
+from posert.render.generated.objects import random_object
 from posert.render.mesh import Mesh
 from posert.render.raycast import Renderer
 from posert.render.splat import draw

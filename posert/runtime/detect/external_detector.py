@@ -12,7 +12,7 @@ from posert.backends.self_check import Comparison
 from posert.errors import InputError, ModelError
 from posert.geometry import boxes as box_geometry
 from posert.model.validation import read_graph, shape_of
-from posert.render.patterns import pattern
+from posert.render.generated.patterns import pattern
 from posert.runtime.checks.comparisons import comparing_detections
 from posert.runtime.detect.detector import Candidates
 from posert.runtime.detect.letterbox import letterbox

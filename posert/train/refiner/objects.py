@@ -8,7 +8,7 @@ import numpy as np
 from posert.arrays import Array
 from posert.geometry import rotations
 from posert.geometry.symmetry import Symmetry
-from posert.render.generated import random_grasper, random_object
+from posert.render.generated.objects import random_grasper, random_object
 from posert.render.mesh import Mesh
 from posert.render.shape import Shape
 from posert.render.sprites import Sprites, draw_sprites

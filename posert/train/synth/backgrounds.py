@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from posert.arrays import Array
 from posert.data.images import read_image
-from posert.render.patterns import background
+from posert.render.generated.patterns import background
 from posert.train.synth import warps
 from posert.train.synth.batch_random import BatchRandom
 from posert.train.workers import spread

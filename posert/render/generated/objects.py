@@ -4,8 +4,8 @@ import numpy as np
 
 from posert.arrays import Array
 from posert.geometry import rotations
+from posert.render.generated.patterns import pattern, random_colour
 from posert.render.mesh import Mesh
-from posert.render.patterns import pattern, random_colour
 
 _RINGS, _SEGMENTS = 14, 20
 _VERTICES = _RINGS * (_SEGMENTS + 1)

@@ -1,0 +1,1 @@
+"""Objects and pictures made from random numbers, for training and for checks."""
