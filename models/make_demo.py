@@ -14,9 +14,9 @@ from posert import Camera
 from posert.arrays import Array
 from posert.geometry import rotations
 from posert.model.model import BUILT_IN
-from posert.render.formats.reading import load_object
 from posert.render.generated.patterns import clouds
 from posert.render.mesh import Mesh
+from posert.render.mesh_files import load_object
 from posert.render.raycast import Renderer
 from posert.render.scene import draw_scene
 

@@ -13,8 +13,8 @@ import pytest
 
 from posert import Camera, Pose
 from posert.geometry import rotations
-from posert.render.formats.reading import load_object
 from posert.render.generated.patterns import pattern
+from posert.render.mesh_files import load_object
 from posert.render.raycast import Renderer
 from posert.render.scene import draw_scene
 

@@ -70,7 +70,7 @@ class Sources:
     def _read_meshes(self) -> dict[str, Mesh]:
         meshes = {}
         for text in self.meshes:
-            from posert.render.formats.reading import load_object
+            from posert.render.mesh_files import load_object
 
             label, path = _labelled_path(text)
             if label in meshes or not label:

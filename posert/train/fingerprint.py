@@ -10,7 +10,7 @@ import numpy as np
 from posert.data.datasets import PREVIEW_SUFFIX, is_labelled, read_dataset
 from posert.data.images import IMAGE_SUFFIXES
 from posert.onboarding.object_files import Sources
-from posert.render.formats.reading import MESH_SUFFIXES
+from posert.render.mesh_files import MESH_SUFFIXES
 
 _CHUNK_BYTES = 1 << 20
 

@@ -12,7 +12,7 @@ from posert.backends.cpu import CpuRunner
 from posert.graphs.variants import for_cpu
 from posert.model.file import load_model
 from posert.model.model import BUILT_IN, REFINER
-from posert.render.formats.reading import load_object
+from posert.render.mesh_files import load_object
 from posert.render.surfels import shape_of
 from posert.runtime.checks.comparisons import comparing_detections, comparison_for
 from posert.runtime.checks.examples import example_inputs

@@ -94,7 +94,7 @@ def test_the_list_is_of_the_built_in_model_by_default(run):
 
 def test_adding_a_mesh_names_the_mesh_extra(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "trimesh", None)
-    monkeypatch.delitem(sys.modules, "posert.render.formats.reading")
+    monkeypatch.delitem(sys.modules, "posert.render.mesh_files")
     assert '".[mesh]"' in run(codebook, "add", "a.pose", "--mesh", f"new={BOX}", status=2)
 
 

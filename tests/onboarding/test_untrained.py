@@ -18,7 +18,7 @@ from posert.model.file import load_model
 from posert.model.model import BUILT_IN
 from posert.onboarding.editing import add_objects
 from posert.onboarding.training_object import TrainingObject
-from posert.render.formats.reading import load_object
+from posert.render.mesh_files import load_object
 from posert.render.raycast import Renderer
 from posert.render.scene import draw_scene
 from posert.render.views import close_up, drawn_close_up

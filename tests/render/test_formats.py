@@ -16,7 +16,7 @@ from PIL import Image
 
 from posert import InputError
 from posert.render.formats import face_counts
-from posert.render.formats.reading import load_object
+from posert.render.mesh_files import load_object
 
 COLOURS = np.array([[220, 30, 30], [30, 200, 30], [30, 30, 220], [120, 60, 20]], np.uint8)
 LINEAR = ((COLOURS / 255 + 0.055) / 1.055) ** 2.4

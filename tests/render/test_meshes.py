@@ -7,8 +7,8 @@ from posert import Camera, InputError
 from posert.data.images import read_image
 from posert.data.labels import read_labels
 from posert.geometry import rotations
-from posert.render.formats.reading import load_object
 from posert.render.mesh import Mesh
+from posert.render.mesh_files import load_object
 from posert.render.raycast import Renderer
 from posert.render.shading import lit_plainly
 from posert.render.symmetries import find_symmetry

@@ -10,7 +10,7 @@ from posert.arrays import Array
 from posert.data.sample import Sample
 from posert.errors import InputError
 from posert.geometry import boxes, rotations
-from posert.render.formats.reading import MESH_SUFFIXES, read_mesh
+from posert.render.mesh_files import MESH_SUFFIXES, read_mesh
 from posert.render.sprites import Sprites
 from posert.train.synth.batch_random import BatchRandom
 from posert.train.synth.crops import CropAugmenter, Crops
