@@ -13,7 +13,7 @@ from posert.model.model import ObjectModel
 RIGHT_DEG, RIGHT_SHARE = 15.0, 0.05
 """A pose with a translation is right within this angle, and with its middle within this share of its distance."""
 FOUND_SCORE = 0.5
-"""An object counts as found, or as tracked, when its pose is more likely right than wrong."""
+"""The score of a fit with even odds and no rival."""
 
 
 class Fit(NamedTuple):
@@ -60,5 +60,5 @@ class Estimate:
 
     @property
     def is_found(self) -> bool:
-        """Whether to believe in it. With no fit, the score speaks only of the rotation."""
-        return self.score >= FOUND_SCORE if self.fit else self.presence > 0
+        """Whether the object is there. Its score can still be low, if another pose fits as well."""
+        return self.fit.log_odds >= 0 if self.fit else self.presence > 0

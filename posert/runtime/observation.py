@@ -15,3 +15,9 @@ class Observation(NamedTuple):
     """0 where unknown."""
     is_camera_guessed: bool = False
     """Then distances mean nothing outside the stages."""
+
+    @property
+    def is_grey(self) -> bool:
+        """Whether the frame is a mono camera's."""
+        sparse = self.frame_bgr[::16, ::16]
+        return bool((sparse[..., 0] == sparse[..., 2]).all())

@@ -10,6 +10,7 @@ from posert.arrays import Array, logit, sigmoid
 from posert.errors import InputError
 from posert.geometry import boxes
 from posert.model.model import Model, ObjectModel
+from posert.runtime.detect.blobs import search_blobs
 from posert.runtime.detect.detector import Finder
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
@@ -58,7 +59,11 @@ class Pipeline:
             if estimate.fit:  # clutter offers many chances to fit, so the pose network's doubt counts against a find
                 doubt = min(start.presence - (0 if start.obj.spec.head is None else _PLAIN_PRESENCE), 0)
                 estimate.score = float(sigmoid(logit(np.array(estimate.score), 1e-9) + doubt))
+                estimate.fit = estimate.fit._replace(log_odds=estimate.fit.log_odds + doubt)
                 estimate.box_xyxy = outline_box(estimate, observation)
+        if self.refine and observation.is_grey:
+            taken = [*known, *(each for each in found if each.is_found)]
+            found += search_blobs(self.refine, observation, [obj for obj in self.model.objects if obj.shape], taken)
         found = without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
         return [e for row, e in enumerate(found) if not (e.obj in self.sought and is_ghost(e, [*known, *found[:row]]))]
 

@@ -5,12 +5,12 @@ import numpy as np
 from posert.arrays import Array
 from posert.codebooks import grid
 from posert.geometry import rotations
-from posert.geometry.camera import Camera
 from posert.geometry.crop import face_boxes
 from posert.model.model import ObjectModel
 from posert.runtime.estimate import Estimate
 from posert.runtime.match import polar
 from posert.runtime.match.templates import templates_of
+from posert.runtime.observation import Observation
 
 _SHRINKAGE, _LEAST_VARIANCE = 2.0, 1e-4
 _QUIET = 10.0  # a window with less than this squared length holds next to nothing
@@ -48,12 +48,14 @@ class Filters:
         return polar.correlate(apart / np.sqrt(lengths + _QUIET)[:, None], weights, 2 if rough else 1)
 
 
-def best_starts(obj: ObjectModel, scores: Array, circles_xyxy: Array, camera: Camera, count: int) -> list[Estimate]:
+def best_starts(
+    obj: ObjectModel, scores: Array, circles_xyxy: Array, observation: Observation, count: int
+) -> list[Estimate]:
     """Return up to `count` poses of different rotations, from (rolls, windows, views) scores of windows in one place.
 
     `circles_xyxy` are the windows' boxes in the frame. Each pose has its template's score as its presence.
     """
-    templates, best = templates_of(obj), scores.max(1)
+    templates, best = templates_of(obj, grey=observation.is_grey), scores.max(1)
     entries = np.argpartition(-best.ravel(), min(_ENTRIES_PER_MODE * count, best.size - 1))[: _ENTRIES_PER_MODE * count]
     rolls, views = np.unravel_index(entries[np.argsort(-best.take(entries))], best.shape)
     turns = grid.rolled(templates.views_xyzw[views], polar.ANGLES[rolls])
@@ -65,7 +67,7 @@ def best_starts(obj: ObjectModel, scores: Array, circles_xyxy: Array, camera: Ca
     rolls, views = rolls[modes], views[modes]
     circles = circles_xyxy[scores[rolls, :, views].argmax(1)]
     faced, middles = (
-        face_boxes(circles, camera, 1.0),
+        face_boxes(circles, observation.camera, 1.0),
         templates.middles[views] @ [1, 1j] * np.exp(1j * polar.ANGLES[rolls]),
     )
     places = np.column_stack([middles.real, middles.imag, np.ones(len(modes))])

@@ -39,14 +39,14 @@ def match_box(observation: Observation, objects: Sequence[ObjectModel], box_xyxy
     circles = faced._replace(rays=faced.rays.repeat(len(_CIRCLES), 0)).boxes_in_frame(_CIRCLES)
     starts = []
     for obj in objects:
-        templates, seen = templates_of(obj), features
+        templates, seen = templates_of(obj, grey=observation.is_grey), features
         if templates.palette is not None:
             likelihood = colours.look_up(picture, colours.likelihoods(templates.palette, around))
             seen = features._replace(likelihood=pooled(likelihood))
         windows, clutter = np.split(seen.spectra(np.vstack([_WINDOWS, _AROUND])), [len(_WINDOWS)], 1)
         scores = Filters(templates.spectra, clutter).scores(windows)
         scores -= _BOX_WEIGHT * _squared_distances(wanted, templates.reaches)
-        starts += best_starts(obj, scores, circles, observation.camera, count)
+        starts += best_starts(obj, scores, circles, observation, count)
     return sorted(starts, key=lambda each: -each.presence)[:count]
 
 

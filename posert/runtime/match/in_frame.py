@@ -29,7 +29,7 @@ def match_frame(
 ) -> Iterator[list[Estimate]]:
     """Yield an empty list after each piece of work, and last the starts, best first, away from boxes that are taken."""
     assert observation.camera is not None
-    templates, windows = templates_of(obj), pyramid.all_windows(levels)
+    templates, windows = templates_of(obj, grey=observation.is_grey), pyramid.all_windows(levels)
     if templates.palette is not None:
         cube = colours.likelihoods(templates.palette, colours.histogram(levels[0].picture_bgr))
         levels = [level.coloured(cube) for level in levels]
@@ -60,9 +60,7 @@ def match_frame(
             yield []
         nearby = window + _NEARBY
         circles = pyramid.circles(levels, nearby)
-        for rank, start in enumerate(
-            best_starts(obj, scored(nearby, rough=False), circles, observation.camera, _ROTATIONS)
-        ):
+        for rank, start in enumerate(best_starts(obj, scored(nearby, rough=False), circles, observation, _ROTATIONS)):
             start.presence *= _RUNNER_UP**rank
             starts.append(start)
     yield sorted(starts, key=lambda each: -each.presence)

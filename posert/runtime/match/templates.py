@@ -1,5 +1,6 @@
 """An object's views from all sides, as templates. They are drawn from its shape, so a model stores nothing more."""
 
+from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -41,15 +42,19 @@ class Templates(NamedTuple):
     palette: Array | None
 
 
-_drawn: WeakKeyDictionary[ObjectModel, Templates] = WeakKeyDictionary()
+_drawn: WeakKeyDictionary[ObjectModel, dict[bool, Templates]] = WeakKeyDictionary()
 
 
-def templates_of(obj: ObjectModel) -> Templates:
-    """Return the templates of an object that has a shape, drawing them the first time."""
-    if obj not in _drawn:
-        assert obj.shape is not None
-        _drawn[obj] = _templates(obj.shape, _views(obj))
-    return _drawn[obj]
+def templates_of(obj: ObjectModel, *, grey: bool) -> Templates:
+    """Return the templates of an object that has a shape, for colour frames or grey, drawing them the first time."""
+    if grey not in (drawn := _drawn.setdefault(obj, {})):
+        shape = obj.shape
+        assert shape is not None
+        if grey and shape.colours_bgr is not None:
+            greys = cv2.cvtColor(shape.colours_bgr[:, None], cv2.COLOR_BGR2GRAY)
+            shape = replace(shape, colours_bgr=greys.repeat(3, 1))
+        drawn[grey] = _templates(shape, _views(obj))
+    return drawn[grey]
 
 
 def _views(obj: ObjectModel) -> Array:

@@ -36,8 +36,12 @@ def other_rotations(observation: Observation, estimate: Estimate) -> list[Estima
 def matched_starts(
     observation: Observation, objects: Sequence[ObjectModel], box_xyxy: Array, index: int
 ) -> list[Estimate]:
-    """Return the starts that templates offer for the object `index`, or with -1 for any, if it is untrained."""
-    untrained = [obj for obj in (objects if index < 0 else [objects[index]]) if is_untrained(obj)]
+    """Return the templates' starts for the object `index`, or with -1 for any: if untrained, or in a grey frame."""
+    untrained = [
+        obj
+        for obj in (objects if index < 0 else [objects[index]])
+        if is_untrained(obj) or (obj.shape and observation.is_grey)
+    ]
     if not untrained or observation.camera is None:
         return []
     starts = match_box(observation, untrained, box_xyxy, _MATCHES * min(len(untrained), 2))

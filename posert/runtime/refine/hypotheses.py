@@ -32,8 +32,7 @@ def best_of(
         racing = refiner(observation, _distinct(sorted(racing, key=_promise, reverse=True), count), steps)
     finished = [each for each in (refined, *racing) if explains(observation, each, hint_xyxy)]
     if not finished:
-        refined.score = 0.0
-        return refined
+        return replace(refined, score=0.0, fit=refined.fit and refined.fit._replace(log_odds=-20.0))
     # Among poses that fit about as well, the one that fills the box is the likelier.
     loss = {each: _BOX_WEIGHT * max(_USUAL_IOU - _iou(observation, each, hint_xyxy), 0) for each in finished}
     best, *rivals = _distinct(sorted(finished, key=lambda each: loss[each] - _log_odds(each)), len(finished))

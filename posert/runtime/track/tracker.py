@@ -18,7 +18,7 @@ from posert.geometry import boxes as box_geometry
 from posert.geometry.camera import Camera
 from posert.geometry.transforms import checked_transform
 from posert.runtime.detect.sweep import Sweep
-from posert.runtime.estimate import Estimate
+from posert.runtime.estimate import FOUND_SCORE, Estimate
 from posert.runtime.estimator import PoseEstimator
 from posert.runtime.observation import Observation
 from posert.runtime.pipeline import Pipeline
@@ -158,7 +158,7 @@ class Tracker:
     ) -> None:
         """Give each new estimate to the track that it corrects, to a missing one within reach, or to a new one."""
         fresh: list[Estimate] = []
-        for estimate in sorted((each for each in found if each.is_found), key=lambda each: -each.score):
+        for estimate in sorted((each for each in found if _is_good(each)), key=lambda each: -each.score):
             estimate.box_xyxy = outline_box(estimate, observation) if estimate.fit else estimate.box_xyxy
             if same := [state for state, other in measured.items() if is_repeat(estimate, other)]:
                 if is_better(estimate, measured[same[0]]):
@@ -190,6 +190,10 @@ class Tracker:
         return float(
             np.linalg.norm(box - estimate.box_xyxy) / (np.sqrt(2) * box.dot(box_geometry.TO_SIZE).max() + 1e-9)
         )
+
+
+def _is_good(estimate: Estimate) -> bool:
+    return estimate.is_found and (estimate.fit is None or estimate.score >= FOUND_SCORE)
 
 
 def _fitted(measured: dict[TrackState, Estimate]) -> list[Estimate]:

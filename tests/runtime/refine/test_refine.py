@@ -96,6 +96,15 @@ def test_twins_that_touch_each_get_their_own_pose(estimator):
     assert np.linalg.norm(np.array([pose.translation_m for pose in poses]) - places, axis=1).max() < 0.02
 
 
+def test_a_mono_camera_finds_an_object_on_a_plain_table(estimator):
+    table, errors = np.linspace(90, 160, 480).astype(np.uint8)[:, None, None].repeat(640, 1).repeat(3, 2), []
+    for shot in random_shots(6):
+        grey = cv2.cvtColor(np.where(shot.depth_m[..., None] > 0, shot.image, table), cv2.COLOR_BGR2GRAY)
+        (pose,) = estimator.estimate(grey, camera=CAMERA)
+        errors.append(error_of(pose, shot))
+    assert (np.max(errors, 0) < [5, 0.02]).all()
+
+
 def test_grey_frames_are_refined(estimator):
     rng = np.random.default_rng(0)
     greys = [(cv2.cvtColor(shot.image, cv2.COLOR_BGR2GRAY), shot) for shot in random_shots(10)]
