@@ -39,8 +39,11 @@ def processor() -> str:
     )
 
 
-def race(steps: Mapping[tuple[str, int], Step], seconds: float) -> dict[tuple[str, int], list[float]]:
-    """Return the milliseconds per frame of each contender and its FAISS threads, measured in alternating blocks."""
+def race(steps: Mapping[tuple[str, int], Step], seconds: float, cycle: int) -> dict[tuple[str, int], list[float]]:
+    """Return the milliseconds per frame of each contender and its FAISS threads, measured in alternating blocks.
+
+    Frames differ in cost, so a block is a whole number of cycles through them.
+    """
     times: dict[tuple[str, int], list[float]] = {name: [] for name in steps}
     for _ in range(_ROUNDS):
         for name, step in steps.items():
@@ -49,10 +52,10 @@ def race(steps: Mapping[tuple[str, int], Step], seconds: float) -> dict[tuple[st
             FlatSearch.threads = name[1]
             time.sleep(_SETTLE_S)
             ends_at, block = time.perf_counter() + seconds / _ROUNDS, list[float]()
-            while (began := time.perf_counter()) < ends_at:
+            while (began := time.perf_counter()) < ends_at or len(block) % cycle:
                 step()
                 block.append((time.perf_counter() - began) * 1000)
-            times[name] += block[1:] or block  # the first frame of a block finds the caches cold
+            times[name] += block
     return times
 
 
@@ -82,6 +85,7 @@ def measure(
     raced = race(
         {(name, count): step for name, step in steps.items() for count in counts if count == 1 or name != "posert"},
         seconds,
+        1 if "paper" in workload.name or workload.tracks else frames,
     )
     times = {
         name: min((each for key, each in raced.items() if key[0] == name), key=statistics.median) for name in steps

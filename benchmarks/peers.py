@@ -56,7 +56,7 @@ class FlatSearch:
         self._starts = np.cumsum([0, *map(len, codebooks)])
 
     def __call__(self, descriptors: Array, objects: Array | None) -> tuple[Array, Array]:
-        if objects is not None:
+        if objects is not None and objects.min() >= 0:
             faiss.omp_set_num_threads(1)
             found = [self._own[at].search(row[None], NEIGHBOURS) for row, at in zip(descriptors, objects, strict=True)]
             cosines, entries = map(np.concatenate, zip(*found, strict=True))
