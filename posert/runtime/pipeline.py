@@ -19,7 +19,7 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.shortlist import rematched
-from posert.runtime.refine.hypotheses import are_alike, best_of, explains, search_around
+from posert.runtime.refine.hypotheses import LONG_RACE, QUICK_RACE, are_alike, best_of, explains, search_around
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
 
@@ -27,7 +27,7 @@ _STEPS = 4
 # These only decide what is worth the refiner's time. The score decides what is found.
 _WORTH_REFINING, _WORTH_SEARCHING = -1.5, 1.5  # log odds of presence
 _PLAIN_PRESENCE = 3.0  # what the pose network gives an object in plain view, and clutter seldom reaches
-_SURE_SCORE = 0.9
+_SURE_SCORE, _PLAIN_VISIBLE = 0.9, 0.9
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,11 @@ class Pipeline:
         for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], _STEPS), strict=True):
             start, (hint_xyxy, index), estimates[row] = starts[row], hints[row], first
             is_settled = min(first.score, start.score) > enough and explains(observation, first, hint_xyxy)
+            # A box around only what shows starts the object too far away, where it may well fit.
+            is_settled &= not (given and first.fit and first.fit.visible < _PLAIN_VISIBLE)
             if not is_settled and (given or first.is_found or start.presence > _WORTH_SEARCHING):
                 others = self.predict.alternatives(observation, start, hint_xyxy, index)
-                estimates[row] = best_of(self.refine, observation, first, others, hint_xyxy)
+                estimates[row] = best_of(
+                    self.refine, observation, first, others, hint_xyxy, LONG_RACE if given else QUICK_RACE
+                )
         return estimates

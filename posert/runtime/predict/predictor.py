@@ -17,7 +17,7 @@ from posert.runtime.predict.predictions import PoseDecoder
 from posert.runtime.predict.shortlist import is_untrained, matched_starts, other_rotations
 
 _BLANK_RANGE = 3
-_WIDER = 0.2  # of the box, on each side
+_WIDER = 0.25  # of the box, on each side
 _OUTWARD = np.array([-1, -1, 1, 1])
 
 

@@ -15,20 +15,26 @@ from posert.runtime.refine.refiner import Refiner
 
 _SAME_TRACE, _SAME_RADII, _SAME_DISTANCE = 1 + 2 * math.cos(math.radians(20)), 0.4, 1.18
 _LEAST_COVERED = 0.5
-_USUAL_IOU, _BOX_WEIGHT = 0.85, 8.0
+_USUAL_IOU, _BOX_WEIGHT = 0.85, 3.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
-_ROUNDS = ((5, 1), (2, 3))  # how many go on, and for how many more steps
+QUICK_RACE, LONG_RACE = ((5, 1), (2, 3)), ((6, 2), (3, 5))
+"""For each round, how many starts go on, and for how many more steps."""
 
 
 def best_of(
-    refiner: Refiner, observation: Observation, refined: Estimate, others: Sequence[Estimate], hint_xyxy: Array
+    refiner: Refiner,
+    observation: Observation,
+    refined: Estimate,
+    others: Sequence[Estimate],
+    hint_xyxy: Array,
+    rounds: Sequence[tuple[int, int]] = QUICK_RACE,
 ) -> Estimate:
     """Race other starts for one box against an estimate that is refined already.
 
     Where two different poses both fit, the winner's score is only its share.
     """
     racing = refiner.step(observation, _distinct([refined, *others], len(others) + 1)[1:])
-    for count, steps in _ROUNDS:
+    for count, steps in rounds:
         racing = refiner(observation, _distinct(sorted(racing, key=_promise, reverse=True), count), steps)
     finished = [each for each in (refined, *racing) if explains(observation, each, hint_xyxy)]
     if not finished:

@@ -20,6 +20,7 @@ from posert.train.refiner.pairs import PairMaker
 from posert.train.refiner.trials import Trial, make_trials
 
 _STEPS = 5
+_MARGIN = 0.8  # real frames give larger errors than renders do, so a render is held to this share of the limits
 _CHI_SQUARE_90 = 10.645  # of six degrees of freedom
 _UNFITTED = RefinerCalibration((0.0,) * FIT_FEATURES, (0.0,) * DEPTH_FEATURES, 1.0)
 
@@ -72,6 +73,7 @@ def _outcomes(
         )
         error = np.concatenate([end.centre_m - centre, cv2.Rodrigues(end.rotation @ true.T)[0][:, 0]])
         shift, turn_rad = np.linalg.norm(error.reshape(2, 3), axis=1)
-        is_right = trial.is_there and np.degrees(turn_rad) < RIGHT_DEG and shift < RIGHT_SHARE * np.linalg.norm(centre)
+        off = max(np.degrees(turn_rad) / RIGHT_DEG, shift / (RIGHT_SHARE * np.linalg.norm(centre)))
+        is_right = trial.is_there and off < _MARGIN
         chi_square = float(error @ np.linalg.solve(end.fit.covariance, error))
         yield _Outcome(end.fit.features, bool(is_right), chi_square, float(np.degrees(turn_rad)))
