@@ -95,8 +95,9 @@ def test_the_lmo_model_keeps_its_documented_accuracy(tmp_path):
     arguments = "--data", DATA / "lmo", "--where", "visible>=0.7", "--json", "--bop-results", tmp_path / "bop.csv"
     report = json.loads(command("eval", ROOT / "models/lmo.pose", *arguments).stdout)
     given, found = (report[mode]["table"]["(all)"] for mode in ("labels_given", "detected"))
-    assert given["median_deg"] <= 9.2 and given["under_20"] >= 0.84 and given["translation_share"] <= 0.05
-    assert found["recall"] >= 0.78 and report["detected"]["precision"] >= 0.85 and found["under_20"] >= 0.66
+    assert given["median_deg"] <= 5.5 and given["under_20"] >= 0.91 and given["translation_share"] <= 0.016
+    assert given["sure"] >= 0.6 and given["right_if_sure"] >= 0.9
+    assert found["recall"] >= 0.78 and report["detected"]["precision"] >= 0.93 and found["under_20"] >= 0.73
     row = (tmp_path / "bop.csv").read_text().splitlines()[1].split(",")
     assert (row[0], len(row[4].split()), 500 < float(row[5].split()[2]) < 1500) == ("2", 9, True)
 
