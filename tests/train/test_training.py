@@ -47,8 +47,10 @@ def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
 
 def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, training_set):
     torch.manual_seed(0)
-    # Held-out crops have a tracker's boxes. The rough boxes of training would measure the network, and not the labels.
-    crops = training_set.pairs(600, 0.02, held_out=True).turned().part(1, 2)
+    # Clutter and occluders would measure the network, and not the labels.
+    bank, clean = training_set.rendered, torch.ones(400, dtype=torch.bool)
+    views, rolls = bank.trained[torch.randint(len(bank.trained), (400,))], torch.rand(400) * 2 * torch.pi
+    crops = training_set.augmenter.stage(bank, views, rolls, clean=clean).turned().part(1, 2)
     rows, network = (crops.objects == 0).numpy(), open_network(estimator.model, "pose", "cpu", "auto").runner
     search = FaissSearch([obj.codebook for obj in estimator.model.objects])
     predictions = DescriptorDecoder(estimator.model.objects, network, search)(as_uint8(crops.images)[rows], None)
