@@ -30,3 +30,11 @@ def inverse(a_from_b: Array) -> Array:
     b_from_a = np.eye(4)
     b_from_a[:3, :3], b_from_a[:3, 3] = a_from_b[:3, :3].T, -a_from_b[:3, 3].dot(a_from_b[:3, :3])
     return b_from_a
+
+
+def turned_covariance(turn: Array, covariance: Array) -> Array:
+    """Return the (6, 6) covariance of a shift and a turn, in the axes that a (3, 3) rotation leads to."""
+    both = np.zeros((6, 6))
+    both[:3, :3] = both[3:, 3:] = turn
+    turned: Array = both.dot(covariance).dot(both.T)
+    return turned

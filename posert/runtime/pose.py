@@ -10,7 +10,7 @@ import numpy as np
 from posert.arrays import Array
 from posert.errors import InputError
 from posert.geometry import rotations
-from posert.geometry.transforms import checked_transform
+from posert.geometry.transforms import checked_transform, turned_covariance
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -56,15 +56,14 @@ class Pose:
         matrix = checked_transform(base_from_camera, "base_from_camera")
         if self.translation_m is None:
             raise InputError(f"The pose of {self.label} has no translation. That needs intrinsics and a mesh.")
-        turn, both = matrix[:3, :3], np.zeros((6, 6))
-        both[:3, :3] = both[3:, 3:] = turn
+        turn = matrix[:3, :3]
         rotation = turn.dot(self.rotation)
         return replace(
             self,
             rotation=rotation,
             quaternion_xyzw=rotations.from_exact_matrix(rotation),
             translation_m=turn.dot(self.translation_m) + matrix[:3, 3],
-            covariance=None if self.covariance is None else both.dot(self.covariance).dot(both.T),
+            covariance=None if self.covariance is None else turned_covariance(turn, self.covariance),
         )
 
     def to_dict(self) -> dict[str, Any]:

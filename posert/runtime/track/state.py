@@ -7,6 +7,7 @@ import numpy as np
 from posert.arrays import Array
 from posert.geometry import rotations
 from posert.geometry.boxes import TO_CENTRE, TO_SIZE
+from posert.geometry.transforms import turned_covariance
 from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.pose import Pose
@@ -84,12 +85,9 @@ def _filtered_form(estimate: Estimate, base_from_camera: Array) -> tuple[Array, 
         half_side = float(estimate.box_xyxy.dot(TO_SIZE).mean()) / 2
         covariance = np.diag(np.square(_BOX_DEVIATIONS * np.repeat([half_side, 1], 3)))
         return estimate.rotation, np.append(estimate.box_xyxy.dot(TO_CENTRE), half_side), covariance, half_side
-    turn, both = base_from_camera[:3, :3], np.zeros((6, 6))
-    both[:3, :3] = both[3:, 3:] = turn
-    centre_m, covariance = (
-        turn.dot(estimate.centre_m) + base_from_camera[:3, 3],
-        both.dot(estimate.fit.covariance).dot(both.T),
-    )
+    turn = base_from_camera[:3, :3]
+    centre_m = turn.dot(estimate.centre_m) + base_from_camera[:3, 3]
+    covariance = turned_covariance(turn, estimate.fit.covariance)
     return turn.dot(estimate.rotation), centre_m, covariance, estimate.obj.shape.radius_m
 
 
