@@ -19,7 +19,8 @@ from posert.train.detector.network import INPUT_WH, DetectorNet
 from posert.train.loop import Run, Stage
 from posert.train.optimiser import small_network_optimisers
 from posert.train.pictures import as_uint8
-from posert.train.synth.scenes import Frames, Scenes, stage_scenes
+from posert.train.synth.frames import Frames
+from posert.train.synth.scenes import Scenes, stage_scenes
 from posert.train.synth.training_set import TrainingSet
 from posert.train.warm_start import Start
 
@@ -76,7 +77,7 @@ class DetectorTraining:
     def _scenes(self, count: int, size_px: int, step: int, *, held_out: bool = False) -> Scenes:
         training_set, bank = self._training_set, self._training_set.rendered
         if self._frames and (bank is None or step % 2):
-            return self._frames(count, size_px)
+            return self._frames(count, size_px, held_out=held_out)
         assert bank is not None
         return stage_scenes(training_set.augmenter, bank, bank.held_out if held_out else bank.trained, count, size_px)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from posert.data.images import read_image
-from posert.data.sample import Sample, by_frame
-from posert.runtime.detect.letterbox import letterbox
-from posert.train.detector.network import STRIDE_PX, cell_centres
+from posert.train.detector.network import STRIDE_PX
 from posert.train.synth import sensor, warps
 from posert.train.synth.batch_random import BatchRandom
 from posert.train.synth.crops import CropAugmenter, cast_shadow
@@ -120,42 +116,3 @@ def _camouflaged(canvas: Tensor, colours: Tensor, random: BatchRandom) -> Tensor
     dyed = colours * (grey / grey.mean((2, 3), keepdim=True)) ** random.uniform(0.2, 1)
     region = (random.field(4, canvas.shape[-1]) * 30 + 8).sigmoid() * random.uniform(0.5, 1) * random.happens(0.3)
     return torch.lerp(canvas, dyed.clamp(max=1), region).contiguous()
-
-
-class Frames:
-    """Labelled full frames, at the detector's size."""
-
-    def __init__(self, samples: Sequence[Sample], classes: Mapping[str, int], size_px: int, device: torch.device):
-        groups = by_frame(samples)
-        images, boxes = [], np.zeros((len(groups), max(map(len, groups)), 5), np.float32) - 1
-        for index, group in enumerate(groups):
-            image = read_image(group[0].image)
-            fitted, scale = letterbox(image, (size_px, size_px))
-            images.append(fitted)
-            boxes[index, : len(group)] = [[*sample.box_in(image) * scale, classes[sample.label]] for sample in group]
-        self._images = torch.from_numpy(np.array(images)).to(device).permute(0, 3, 1, 2)
-        self._boxes = torch.from_numpy(boxes).to(device)
-
-    def __call__(self, count: int, size_px: int) -> Scenes:
-        """Return windows of random frames at random scales, most of them around an object."""
-        random, full_px = BatchRandom(count, self._images.device), self._images.shape[-1]
-        rows = random.pick(torch.arange(len(self._images), device=random.device))
-        boxes, classes = self._boxes[rows, :, :4] * (2 / full_px) - 1, self._boxes[rows, :, 4].long()
-        half_side = random.normal(0.25).exp()[:, 0] * (size_px / full_px)
-        chosen = boxes[torch.arange(count), (torch.rand_like(boxes[..., 0]) + (classes >= 0)).argmax(1)]
-        centre = (chosen[:, :2] + chosen[:, 2:]) / 2 + random.normal(0.6, 2).flatten(1) * half_side[:, 0]
-        linear = torch.eye(2, device=random.device) * half_side
-        images = warps.warp(self._images[rows].float() / 255, linear, centre, size_px)
-        boxes = ((boxes - centre.repeat(1, 2)[:, None]) / half_side + 1) * (size_px / 2)
-        seen = boxes.clamp(0, size_px)
-        visible = ((seen[..., 2:] - seen[..., :2]) / (boxes[..., 2:] - boxes[..., :2] + 1e-3)).prod(-1)
-        return Scenes(sensor.photograph(images, 0.7, 0.5), boxes, classes, visible, _ovals(boxes, classes, size_px))
-
-
-def _ovals(boxes_xyxy: Tensor, classes: Tensor, size_px: int) -> Tensor:
-    """Guess the cells that objects cover from their boxes alone. Where two overlap, the nearer centre wins."""
-    grid = boxes_xyxy.new_empty(size_px // STRIDE_PX, size_px // STRIDE_PX)
-    low, high = boxes_xyxy[..., :2, None], boxes_xyxy[..., 2:, None]
-    outward = ((2 * cell_centres(grid) - low - high) / (high - low).clamp(min=STRIDE_PX)).square().sum(2)
-    covers = (1 - 0.6 * outward).relu() * (classes >= 0)[..., None]
-    return covers.view(*classes.shape, *grid.shape)
