@@ -25,13 +25,20 @@ class FacingView(NamedTuple):
     """(3, 3) the drawing's pixels to rays in the real camera."""
 
 
+def can_face(shape: Shape, centre_m: Array) -> bool:
+    """Say whether a shape with its middle at a point can be drawn: it is not behind the camera, or around it."""
+    x, y, z = centre_m.tolist()
+    distance_m = math.hypot(x, y, z)
+    return bool(NEAREST_RADII < distance_m / shape.radius_m < _FURTHEST_RADII and z > 0.05 * distance_m)
+
+
 def face_object(
     shape: Shape, rotation: Array, centre_m: Array, size_px: int, padding: float = PADDING
 ) -> FacingView | None:
     """Draw a shape with its middle at a point. Returns None if it is behind the camera, or around it."""
-    distance_m = math.sqrt(centre_m.dot(centre_m))
-    if not (NEAREST_RADII < distance_m / shape.radius_m < _FURTHEST_RADII and centre_m[2] > 0.05 * distance_m):
+    if not can_face(shape, centre_m):
         return None
+    distance_m = math.sqrt(centre_m.dot(centre_m))
     turn = rotations.facing(centre_m)
     drawing = draw(shape, turn.T.dot(rotation), distance_m, size_px, padding)
     (x, y), step = drawing.axis_px, 1 / drawing.focal_px

@@ -14,6 +14,11 @@ CHANNELS, CROP_CHANNELS = PAIR_CHANNELS, 4
 NORMAL_X = 8
 CELL_PX = 4
 """The side of the cells for which the network gives an offset."""
+CELLS_ACROSS = PAIR_PX // CELL_PX
+CELL_TO_PIXEL = np.array([[CELL_PX, 0, (CELL_PX - 1) / 2], [0, CELL_PX, (CELL_PX - 1) / 2], [0, 0, 1]])
+CELL_MIDDLES = np.array([[x, y, 1] for y in range(CELLS_ACROSS) for x in range(CELLS_ACROSS)]).dot(CELL_TO_PIXEL.T)
+DEPTH_SAMPLES = np.arange(PAIR_PX**2).reshape(PAIR_PX, PAIR_PX)[1::3, 1::3].ravel()
+"""The pixels, counted row by row, whose surfels are compared with depth."""
 
 _BINS = [16, 16, 16]
 _RANGES = [0, 256] * 3
@@ -49,3 +54,8 @@ def cells_of(drawing: Drawing) -> Array:
     cells[3] = cv2.resize(drawing.mask, (side, side), interpolation=cv2.INTER_AREA) / np.float32(255)
     cells[2] = cv2.resize(drawing.depth_px, (side, side), interpolation=cv2.INTER_AREA) / np.maximum(cells[3], 1e-3)
     return cells.reshape(4, -1)
+
+
+def depth_samples(drawing: Drawing) -> Array:
+    """Return the surfel at each of `DEPTH_SAMPLES`, or -1 off the object."""
+    return np.where(drawing.mask.take(DEPTH_SAMPLES), drawing.surfels.take(DEPTH_SAMPLES), -1)

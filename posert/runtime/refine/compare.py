@@ -1,0 +1,101 @@
+"""Draw each pose, and compare the drawing with the frame. This is the part of a step that a GPU can take over."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array, Network, sigmoid
+from posert.geometry.camera import Camera
+from posert.geometry.crop import resample
+from posert.render.facing import FacingView, face_object
+from posert.render.splat import PADDING
+from posert.runtime.estimate import Estimate
+from posert.runtime.observation import Observation
+from posert.runtime.refine import pairs
+from posert.runtime.refine.print_match import print_match
+from posert.runtime.refine.solve import solve_cells
+
+_CLOSE_PADDING = 1.15  # once a step has been taken, detail counts for more than room
+_CORNERS = np.array([[0.0, 0, 1], [pairs.PAIR_PX, 0, 1], [0, pairs.PAIR_PX, 1], [pairs.PAIR_PX, pairs.PAIR_PX, 1]])
+
+
+class Comparison(NamedTuple):
+    """One row per start, in the virtual camera that faces it."""
+
+    turn: Array
+    """(n, 3, 3) virtual camera to real camera."""
+    rays: Array
+    """(n, 3, 3) the drawing's pixels to rays in the real camera."""
+    focal_px: Array
+    """(n,)"""
+    change: Array
+    """(n, 6) as `solve` has it."""
+    covariance: Array
+    """(n, 6, 6)"""
+    misfit: Array
+    """(n,)"""
+    log_odds: Array
+    """(n, 2) the network's, of a match and of being in reach."""
+    covered: Array
+    """(n, cells) the share of each cell that the drawing covers."""
+    shown: Array
+    """(n, cells) the chance that nothing hides each cell; 0 off the drawing, and outside the frame."""
+    contrast: Array
+    """(n,) of the drawing's print."""
+    correlation: Array
+    """(n,) of that print with the frame's."""
+    surfels: Array | None
+    """(n, samples) the surfel at each of `pairs.DEPTH_SAMPLES`, or -1 off the drawing. Only depth needs them."""
+
+
+Comparer = Callable[[Observation, Sequence[Estimate]], Comparison]
+"""Takes one or more starts that `can_face` accepts, and changes none of them."""
+
+
+def padding_of(start: Estimate) -> float:
+    """Return the padding of a start's drawing."""
+    return _CLOSE_PADDING if start.fit else PADDING
+
+
+def compare(network: Network, observation: Observation, starts: Sequence[Estimate]) -> Comparison:
+    """Compare on the CPU, around a network that runs anywhere."""
+    frame, camera, depth_m, _ = observation
+    assert camera is not None
+    views = [_view_of(start) for start in starts]
+    rays, focal_px = np.array([view.rays for view in views]), np.array([view.drawing.focal_px for view in views])
+    images = np.empty((len(views), pairs.PAIR_PX, pairs.PAIR_PX, pairs.CHANNELS), np.uint8)
+    for crop, view, image in zip(resample(frame, camera, rays, pairs.PAIR_PX), views, images, strict=True):
+        pairs.pair(crop, view.drawing, image)
+    outputs = network(images)
+    cells = np.array([pairs.cells_of(view.drawing) for view in views])
+    in_frame = (cells[:, 3] > 0) & _cells_in_frame(rays, camera, frame.shape)
+    shown = sigmoid(outputs["visible"]) * in_frame
+    return Comparison(
+        np.array([view.turn for view in views]),
+        rays,
+        focal_px,
+        *solve_cells(cells, focal_px, outputs, in_frame),
+        outputs["fit"][:, :2],
+        cells[:, 3],
+        shown,
+        *print_match(images, shown * (cells[:, 3] == 1)),
+        None if depth_m is None else np.array([pairs.depth_samples(view.drawing) for view in views]),
+    )
+
+
+def _view_of(start: Estimate) -> FacingView:
+    assert start.obj.shape is not None and start.centre_m is not None
+    view = face_object(start.obj.shape, start.rotation, start.centre_m, pairs.PAIR_PX, padding_of(start))
+    assert view is not None
+    return view
+
+
+def _cells_in_frame(rays: Array, camera: Camera, frame_shape: tuple[int, ...]) -> Array | bool:
+    def are_inside(places: Array) -> Array:
+        aimed = places @ rays.transpose(0, 2, 1)
+        pixels = camera.project(aimed)
+        inside: Array = ((pixels > 0) & (pixels < frame_shape[1::-1])).all(2) & (aimed[..., 2] > 0)
+        return inside
+
+    return True if are_inside(_CORNERS).all() else are_inside(pairs.CELL_MIDDLES)
