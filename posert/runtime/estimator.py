@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -62,11 +63,13 @@ class PoseEstimator:
         self.bounds_m = {label: shape.bounds_m for label, shape in self.shapes.items()}
         self.symmetries = {obj.spec.label: obj.spec.symmetry for obj in self.model.objects}
         self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
-        self._lock = ForkSafeLock()
+        self._lock, self._spare_lock = ForkSafeLock(), ForkSafeLock()
         with ExitStack() as resources:
             pipeline, self.backend, self.precision, self.search = start_pipeline(self.model, options, resources)
             self._resources = resources.pop_all()
         self._pipeline: Pipeline | None = pipeline
+        self._spare: Pipeline | None = None
+        self._spare_options = replace(options, backend="cpu" if self.backend == "cpu" else backend, threads=1)
         self.can_detect, self.can_refine = bool(pipeline.find or pipeline.sought), pipeline.refine is not None
         self._needs_refiner = any(map(is_untrained, self.model.objects))
 
@@ -141,10 +144,19 @@ class PoseEstimator:
                 raise InputError("This estimator is closed.")
             yield self._pipeline
 
+    @contextmanager
+    def spare_pipeline(self) -> Iterator[Pipeline]:
+        """Lend a second set of stages, with one thread each, for work beside the first. It starts on first use."""
+        with self._spare_lock:
+            if self._pipeline is None:
+                raise InputError("This estimator is closed.")
+            self._spare = self._spare or start_pipeline(self.model, self._spare_options, self._resources).pipeline
+            yield self._spare
+
     def close(self) -> None:
-        """Free the networks, the search indexes and any GPU memory."""
-        with self._lock:
-            self._pipeline = None
+        """Wait for any search in the background, and free the networks, the search indexes and any GPU memory."""
+        with self._lock, self._spare_lock:
+            self._pipeline = self._spare = None
             self._resources.close()
 
     def __enter__(self) -> PoseEstimator:
