@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from posert.train.winograd import convolve
+
 AnyModule = TypeVar("AnyModule", bound=nn.Module)
 
 
@@ -20,11 +22,11 @@ class Block(nn.Module):
 
     def linear(self, features: Tensor) -> Tensor:
         """Stop before the ReLU."""
-        normalised: Tensor = self.norm(self.conv(features))
+        normalised: Tensor = self.norm(convolve(self.conv, features) if self.training else self.conv(features))
         return normalised
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.linear(features).relu()
+        return self.linear(features).relu_() if self.training else self.linear(features).relu()
 
 
 def trained_blocks(network: nn.Module) -> dict[str, Block]:

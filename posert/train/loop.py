@@ -1,7 +1,9 @@
 """The training loop of every network: on a budget, resumable, and across processes under torchrun."""
 
+import ctypes
 import logging
 import os
+import platform
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -20,6 +22,7 @@ from posert.train.fingerprint import fingerprint
 
 _SAVE_EVERY_S = 20.0
 _REPORTS = 6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 _log = logging.getLogger(__name__)
 
@@ -69,6 +72,7 @@ class Run:
             self._state = saved
             _log.info("Resuming from %s, %.1f minutes in", self._path, saved["elapsed_s"] / 60)
         torch.manual_seed(budget.seed)
+        _keep_freed_memory()
 
     def _unfinished(self, job: str) -> dict[str, Any] | None:
         if not self._path.exists():
@@ -183,6 +187,13 @@ class Run:
             self._path.unlink(missing_ok=True)
         if self._processes > 1:
             distributed.destroy_process_group()
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from giving each step's tensors back to the kernel, only to fault them in again on the next."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it allows
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 def _device(name: str) -> torch.device:

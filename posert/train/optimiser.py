@@ -12,6 +12,7 @@ from posert.train.warm_start import InitMode
 
 _RATES = {"scratch": (0.02, 4e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest
 _LONG_RUN_RATE = 0.012  # the many steps of a GPU do better with less
+_NEWTON_SCHULZ_STEPS = 4
 
 
 class FilterMuon(torch.optim.Optimizer):
@@ -40,11 +41,26 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     """Push all singular values towards 1 with a few Newton-Schulz steps."""
     if len(matrix) > matrix.shape[1]:
         return _orthogonalise(matrix.T).T
-    matrix = (matrix / (matrix.norm() + 1e-9)).to(torch.bfloat16 if matrix.is_cuda else torch.float32)
-    for _ in range(4):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
-    return matrix.float()
+    matrix = matrix / (matrix.norm() + 1e-9)
+    if matrix.is_cuda or matrix.shape[1] < 2 * len(matrix):
+        matrix = matrix.bfloat16() if matrix.is_cuda else matrix
+        for _ in range(_NEWTON_SCHULZ_STEPS):
+            matrix = _newton_schulz_factor(matrix @ matrix.T) @ matrix
+        return matrix.float()
+    # A wide matrix takes the same steps far more cheaply on its small Gram matrix, where float32 is exact enough.
+    gram = matrix @ matrix.T
+    product = factor = _newton_schulz_factor(gram)
+    for _ in range(_NEWTON_SCHULZ_STEPS - 1):
+        gram = factor @ gram @ factor
+        factor = _newton_schulz_factor(gram)
+        product = factor @ product
+    return product @ matrix
+
+
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
+    factor = torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+    factor.diagonal().add_(3.4445)
+    return factor
 
 
 def small_network_optimisers(network: nn.Module, init_mode: InitMode) -> list[torch.optim.Optimizer]:
