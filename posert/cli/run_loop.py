@@ -21,7 +21,7 @@ from posert.geometry.camera import Camera
 from posert.runtime.estimator import PoseEstimator
 from posert.runtime.pose import Pose
 from posert.runtime.track.tracker import Tracker
-from posert.sources.frames import Frame, Source
+from posert.sources.frames import Cue, Frame, Source
 from posert.viz.draw import draw_poses, draw_tracks
 from posert.viz.result import Result
 
@@ -58,15 +58,17 @@ class Loop:
 
     def run(self, most_frames: int | None) -> None:
         """Run until the source ends or the user stops it, and then sum up."""
-        tracker, meter = Tracker(self.estimator) if self.tracks else None, _Meter(self.source)
+        tracker = Tracker(self.estimator, live=self.source.is_live) if self.tracks and not self.given else None
+        meter = _Meter(self.source)
         try:
             for frame in islice(self._frames(), most_frames):
                 began, frame, rows = time.monotonic(), self._with_camera(frame), list[Sample]()
                 if self.given:
                     frame, rows = self.given.complete(frame)
+                cue = self._cue(frame, tracker) if tracker else Cue()
                 if self.recorder:  # first, so that a frame on which the run fails is there to look into
-                    self.recorder.add(frame, rows)
-                result = self._in_workspace(self._estimate(frame, rows, tracker))
+                    self.recorder.add(frame, rows, cue)
+                result = self._in_workspace(self._estimate(frame, rows, tracker, cue))
                 age_ms = meter.add(began, frame)
                 result = result._replace(age_ms=age_ms if self.source.is_live else None)
                 meter.print_with_status(json.dumps(result.to_dict()) if self.as_json else result.to_text())
@@ -109,7 +111,13 @@ class Loop:
             self.camera = camera = replace(camera, width=width, height=height)
         return frame._replace(camera=camera)
 
-    def _estimate(self, frame: Frame, rows: list[Sample], tracker: Tracker | None) -> Result:
+    def _cue(self, frame: Frame, tracker: Tracker) -> Cue:
+        """A recording repeats the timing of its searches, and the boxes that were dragged."""
+        cue = self.source.cues.get(frame.index) or Cue(tracker.search_timing(frame.time_s or 0.0))
+        dragged = self.page.dragged_boxes(frame.image_bgr) if self.page else None
+        return cue if dragged is None else cue._replace(boxes_xyxy=dragged)
+
+    def _estimate(self, frame: Frame, rows: list[Sample], tracker: Tracker | None, cue: Cue) -> Result:
         image, camera, depth_m, tracks = frame.image_bgr, frame.camera, frame.depth_m if frame.camera else None, None
         if self.given:
             poses = self.given.estimate(self.estimator, frame, rows)
@@ -117,8 +125,9 @@ class Loop:
             poses = self.estimator.estimate(image, camera=camera, depth_m=depth_m)
         else:
             time_s = frame.index / self.source.fps if frame.time_s is None else frame.time_s
-            dragged = self.page.dragged_boxes(image) if self.page else None
-            tracks = tracker.update(image, camera, time_s, boxes_xyxy=dragged, depth_m=depth_m)
+            tracks = tracker.update(
+                image, camera, time_s, boxes_xyxy=cue.boxes_xyxy, depth_m=depth_m, timing=cue.timing
+            )
             poses = [track.pose for track in tracks if track.state == "tracked"]
         return Result(frame, poses, tracks, self.base_from_camera)
 

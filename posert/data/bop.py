@@ -1,10 +1,9 @@
 """Data sets in the layout of the BOP benchmark."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +11,16 @@ import cv2
 import numpy as np
 
 from posert.arrays import Array
-from posert.data.bop_json import blaming, numbers, read_numbered, rotation_in
+from posert.data.bop_json import blaming, camera_in, numbers, read_numbered, rotation_in
 from posert.data.bop_objects import BopObject, bop_label, read_bop_objects
 from posert.data.images import image_size, list_images, read_image
 from posert.data.sample import Sample
 from posert.errors import InputError
 from posert.geometry.boxes import around
-from posert.geometry.camera import Camera
 
 __all__ = ["BopObject", "find_scenes", "read_bop", "read_bop_objects"]
 
 _POSES = re.compile(r"scene_gt((?!_info|_coco)(?:_\w+)?)\.json")
-_NOT_INTRINSICS = {"cam_R_w2c", "cam_t_w2c", "depth_scale", "elev", "mode", "view_level"}
 
 
 def find_scenes(folder: Path) -> list[Path]:
@@ -67,7 +64,9 @@ def _read_scene(scene: Path, suffix: str, objects: Callable[[], dict[str, BopObj
         if frame not in images:
             raise InputError(f"{poses_path} has frame {frame}, but {pictures} has no image of that number.")
         with blaming(f"{cameras_path}, frame {frame}"):
-            camera, depth_unit_m = _camera(cameras[frame])
+            camera, depth_unit_m = camera_in(cameras[frame])
+            if camera is None:
+                raise InputError("cam_K is missing.")
         with blaming(f"{poses_path}, frame {frame}"):
             columns = {"scene": scene.name, "frame": str(frame)} | ({"sensor": suffix[1:]} if suffix else {})
             shared = Sample(images[frame], "", None, None, None, camera, depths.get(frame), depth_unit_m, columns)
@@ -89,19 +88,6 @@ def _read_scene(scene: Path, suffix: str, objects: Callable[[], dict[str, BopObj
 def _by_number(folder: Path) -> dict[int, Path]:
     images = list_images(folder) if any(folder.glob("[!.]*")) else []
     return {int(path.stem): path for path in images if path.stem.isdecimal()}
-
-
-def _camera(entry: dict[str, Any]) -> tuple[Camera, float]:
-    """Return a frame's camera, and the metres in one step of its depth."""
-    (scale,) = numbers({"depth_scale": 1} | entry, "depth_scale", 1)
-    if scale <= 0:
-        raise InputError(f"depth_scale is {scale}. It must be the millimetres in one step of depth.")
-    return _lens(json.dumps({key: entry[key] for key in entry if key not in _NOT_INTRINSICS})), float(scale) / 1000
-
-
-@lru_cache(16)
-def _lens(text: str) -> Camera:
-    return Camera.from_mapping(json.loads(text), "the entry")
 
 
 def _posed(frame: Sample, annotation: dict[str, Any]) -> Sample:

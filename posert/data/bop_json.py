@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ import numpy as np
 from posert.arrays import Array
 from posert.errors import InputError
 from posert.geometry import rotations
+from posert.geometry.camera import Camera
 
 _LARGEST = 1e9
+_NOT_OF_THE_LENS = ("depth_scale", "cam_r_w2c", "cam_t_w2c", "elev", "mode", "view_level")
 
 
 @contextmanager
@@ -56,6 +59,20 @@ def numbers(entry: dict[str, Any], key: str, count: int) -> Array:
     if len(values) != count or not (np.abs(values) < _LARGEST).all():
         raise InputError(f"{key} is {entry[key]!r:.80}. It must be {f'{count} numbers' if count > 1 else 'a number'}.")
     return values
+
+
+def camera_in(entry: dict[str, Any]) -> tuple[Camera | None, float]:
+    """Return the camera in a frame's entry of `scene_camera.json`, if any, and the metres in one step of its depth."""
+    (scale,) = numbers({"depth_scale": 1} | {key.lower(): entry[key] for key in entry}, "depth_scale", 1).tolist()
+    if scale <= 0:
+        raise InputError(f"depth_scale is {scale}. It must be the millimetres in one step of depth.")
+    lens = {key: value for key, value in entry.items() if key.lower() not in _NOT_OF_THE_LENS}
+    return _camera_of(json.dumps(lens)) if lens else None, scale / 1000
+
+
+@lru_cache(16)
+def _camera_of(text: str) -> Camera:
+    return Camera.from_mapping(json.loads(text), "the entry")
 
 
 def rotation_in(matrix: Array, key: str) -> Array:

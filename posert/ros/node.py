@@ -36,7 +36,7 @@ class PoseNode(Node):  # type: ignore[misc]
 
     def __init__(self, estimator: PoseEstimator, *, rectified: bool = False, base_frame: str | None = None) -> None:
         super().__init__("posert")
-        self._tracker, self._rectified, self._base_frame = Tracker(estimator), rectified, base_frame
+        self._tracker, self._rectified, self._base_frame = Tracker(estimator, live=True), rectified, base_frame
         self._camera: Camera | None = None
         self._depths = deque[Any](maxlen=8)
         self._waiting = deque[tuple[Any, float]](maxlen=30)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from posert.arrays import Array
 from posert.geometry.camera import Camera
+from posert.runtime.track.capture import SearchTiming
 
 
 class Frame(NamedTuple):
@@ -42,6 +43,14 @@ class Frame(NamedTuple):
         return camera.oriented(self.orientation, (height, width) if self.orientation > 4 else (width, height))
 
 
+class Cue(NamedTuple):
+    """What a run gave its tracker with a frame, besides what the source sent."""
+
+    timing: SearchTiming = "inline"
+    boxes_xyxy: Array | None = None
+    """(1, 4) a box that was dragged on the page."""
+
+
 class Source(ABC):
     """Iterate over it for frames, and close it afterwards."""
 
@@ -56,6 +65,8 @@ class Source(ABC):
     """The files that hold its depth, intrinsics and times."""
     boxes: Path | None = None
     """A labels CSV of the boxes that were given when it was recorded."""
+    cues: Mapping[int, Cue] = {}
+    """Those of the run that recorded it, by frame number."""
     length: int | None = None
     fps = 30.0
     dropped = 0

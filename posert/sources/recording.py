@@ -24,8 +24,8 @@ from posert.data.images import depth_in_metres
 from posert.data.sample import Sample
 from posert.errors import InputError, SourceError
 from posert.files import check_output
-from posert.sources.frames import Frame, Source, fingerprint
-from posert.sources.scene import BOXES, CAMERAS, SETTINGS, TIMES, read_settings
+from posert.sources.frames import Cue, Frame, Source, fingerprint
+from posert.sources.scene import BOXES, CAMERAS, CUE_COLUMNS, CUES, SETTINGS, TIMES, read_settings
 
 _MOST_WAITING_BYTES = 1_000_000_000
 _ENCODERS = 3
@@ -72,8 +72,8 @@ class Recorder:
         self._encoding = deque[Future[_Files]](maxlen=2 * _ENCODERS)
         self._has_failed = False
 
-    def add(self, frame: Frame, rows: Sequence[Sample] = ()) -> None:
-        """Queue a frame with the camera and the boxes that were used on it. Raise any error from an earlier one."""
+    def add(self, frame: Frame, rows: Sequence[Sample] = (), cue: Cue | None = None) -> None:
+        """Queue a frame with the camera, boxes and cue that went with it. Raise any error from an earlier one."""
         while self._waiting and (self._waiting[0][0].done() or (self._is_full and not self._is_live)):
             written, size = self._waiting.popleft()
             self._waiting_bytes -= size
@@ -88,19 +88,19 @@ class Recorder:
         # Compressing takes longer than writing, so it is the first thing to go when a camera outruns the encoders.
         is_behind = self._is_live and sum(not each.done() for each in self._encoding) == self._encoding.maxlen
         self._encoding.append(encoded := self._encoders.submit(_encoded, frame, compress=not is_behind))
-        self._waiting.append((self._writer.submit(self._store, frame, rows, encoded), size))
+        self._waiting.append((self._writer.submit(self._store, frame, rows, cue, encoded), size))
         self._waiting_bytes += size
 
     @property
     def _is_full(self) -> bool:
         return self._waiting_bytes > _MOST_WAITING_BYTES
 
-    def _store(self, frame: Frame, rows: Sequence[Sample], encoded: Future[_Files]) -> None:
+    def _store(self, frame: Frame, rows: Sequence[Sample], cue: Cue | None, encoded: Future[_Files]) -> None:
         if self._has_failed:
             return
         self._has_failed = True  # until the frame is whole
         try:
-            self._write(frame, rows, *encoded.result())
+            self._write(frame, rows, cue, *encoded.result())
         except OSError as error:
             raise SourceError(
                 f"Cannot record to {self._folder}: {error.strerror}. Frames that are whole in {self._scene}: "
@@ -108,7 +108,9 @@ class Recorder:
             ) from error
         self._has_failed, self._written = False, self._written + 1
 
-    def _write(self, frame: Frame, rows: Sequence[Sample], files: dict[str, bytes], depth_unit_m: float) -> None:
+    def _write(
+        self, frame: Frame, rows: Sequence[Sample], cue: Cue | None, files: dict[str, bytes], depth_unit_m: float
+    ) -> None:
         """The picture comes last, since it is what makes a frame part of the scene."""
         if not self._written:
             self._scene.mkdir(parents=True, exist_ok=True)
@@ -127,6 +129,10 @@ class Recorder:
             self._append(TIMES, _csv([(frame.index, frame.time_s)]))
         if rows:
             self._append(BOXES, _csv([(f"rgb/{frame.index:06d}.png", *_box_cells(row)) for row in rows]))
+        if cue and (cue.timing != "inline" or cue.boxes_xyxy is not None):
+            header = [] if (self._scene / CUES).exists() else [CUE_COLUMNS]
+            edges = [""] * 4 if cue.boxes_xyxy is None else cue.boxes_xyxy[0].tolist()
+            self._append(CUES, _csv([*header, (frame.index, cue.timing, *edges)]))
         for name in files:
             _hidden(self._scene / name).replace(self._scene / name)
 
@@ -164,7 +170,7 @@ class Recorder:
                 _log.warning("%s is as it was. This run's frames are in %s.", self._folder, self._scene)
 
     def _replace_earlier(self) -> None:
-        for name in ("rgb", "depth", CAMERAS, TIMES, BOXES, SETTINGS):
+        for name in ("rgb", "depth", CAMERAS, TIMES, BOXES, CUES, SETTINGS):
             earlier = self._folder / name
             shutil.rmtree(earlier) if earlier.is_dir() and not earlier.is_symlink() else earlier.unlink(missing_ok=True)
             with suppress(FileNotFoundError):

@@ -5,18 +5,21 @@ from __future__ import annotations
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from posert.data.bop import find_scenes
-from posert.data.bop_json import blaming, numbers, read_numbered
+from posert.data.bop_json import blaming, camera_in, read_numbered
 from posert.data.images import list_images
 from posert.data.table import read_table
 from posert.errors import InputError
-from posert.geometry.camera import Camera
+from posert.runtime.inputs import checked_boxes
+from posert.runtime.track.capture import SearchTiming
+from posert.sources.frames import Cue
 from posert.sources.stills import ImageSource, Still
 
 CAMERAS, TIMES, SETTINGS, BOXES = "scene_camera.json", "times.csv", "recording.json", "boxes.csv"
-_NOT_OF_THE_LENS = ("depth_scale", "cam_r_w2c", "cam_t_w2c", "elev", "mode", "view_level")
+_EDGES = ("xmin", "ymin", "xmax", "ymax")
+CUES, CUE_COLUMNS = "tracking.csv", ("frame", "timing", *_EDGES)
 _PICTURES = re.compile(r"(?:rgb|gray|color)(_.+)?")
 
 
@@ -64,6 +67,8 @@ class SceneSource(ImageSource):
         settings = read_settings(scene)
         self.is_sequence = bool(settings.get("track", has_times))
         self.boxes = scene / BOXES if settings.get("boxes") else None
+        if settings and (scene / CUES).exists():
+            self.cues = _read_cues(scene / CUES)
         if (span_s := (stills[-1].time_s or 0) - (stills[0].time_s or 0)) > 0:
             self.fps = (len(stills) - 1) / span_s
 
@@ -75,18 +80,13 @@ def _numbered(images: list[Path]) -> list[Still]:
 
 
 def _with_cameras(stills: list[Still], path: Path) -> list[Still]:
-    entries, known, lens, camera = read_numbered(path), [], None, None
+    entries, known = read_numbered(path), []
     for still in stills:
         if still.number not in entries:
             raise InputError(f"{path} has no entry for frame {still.number}, {still.image.name}. Add one.")
         with blaming(f"{path}, frame {still.number}"):
-            entry = {key.lower(): value for key, value in entries[still.number].items()}
-            (scale,) = numbers({"depth_scale": 1} | entry, "depth_scale", 1).tolist()
-            if scale <= 0:
-                raise InputError(f"depth_scale is {scale}. It must be the millimetres in one step of depth.")
-            if lens != (lens := {key: value for key, value in entry.items() if key not in _NOT_OF_THE_LENS}):
-                camera = Camera.from_mapping(lens, "the entry") if lens else None
-        known.append(still._replace(camera=camera, depth_unit_m=scale / 1000))
+            camera, depth_unit_m = camera_in(entries[still.number])
+        known.append(still._replace(camera=camera, depth_unit_m=depth_unit_m))
     return known
 
 
@@ -102,3 +102,16 @@ def _with_times(stills: list[Still], path: Path) -> list[Still]:
     if missing := [still for still in stills if still.number not in times]:
         raise InputError(f"{path} has no row for frame {missing[0].number}, {missing[0].image.name}. Add one.")
     return [still._replace(time_s=times[still.number]) for still in stills]
+
+
+def _read_cues(path: Path) -> dict[int, Cue]:
+    table, cues = read_table(path, CUE_COLUMNS, _EDGES), dict[int, Cue]()
+    timings: dict[str, SearchTiming] = {timing: timing for timing in get_args(SearchTiming)}
+    for line, row in table.rows.items():
+        with blaming(f"{path}, row {line}"):
+            if (timing := timings.get(row.get("timing", ""))) is None:
+                raise InputError(f"timing is {row.get('timing', '')!r}. It must be one of {', '.join(timings)}.")
+            has_box = any(map(row.get, _EDGES))
+            box = checked_boxes([table.number(edge, row.get(edge, "")) for edge in _EDGES]) if has_box else None
+            cues[int(table.number("frame", row["frame"]))] = Cue(timing, box)
+    return cues

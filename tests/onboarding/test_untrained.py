@@ -2,6 +2,7 @@
 
 import logging
 import shutil
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -133,22 +134,22 @@ def test_depth_tells_the_object_from_a_larger_copy(untrained, renderer):
         assert boxes.iou(pose.box_xyxy[None], shot.boxes_xyxy) < 0.5
 
 
-def test_a_twin_is_found_a_little_at_a_time_while_the_first_is_tracked(untrained, renderer, monkeypatch):
+def test_a_twin_is_found_in_the_background_while_the_first_is_tracked(untrained, renderer, monkeypatch):
     first, second = (TURN, (-0.1, 0, 0.55)), (TURN.T, (0.12, 0.03, 0.6))
-    tracker, steps, step = Tracker(untrained, detect_every=2), [0], Refiner.step
+    tracker, steps, step = Tracker(untrained, detect_every=2, live=True), [0], Refiner.step
 
     def counted(refiner, observation, starts):
-        steps[-1] += len(starts)
+        steps[-1] += len(starts) * (threading.current_thread() is threading.main_thread())
         return step(refiner, observation, starts)
 
     monkeypatch.setattr(Refiner, "step", counted)
     tracks, frame = tracker.update(scene(renderer, [first]).image_bgr, CAMERA, 0), scene(renderer, [first, second])
     while len(tracks) < 2 and len(steps) < 60:
         steps.append(0)
-        tracks = tracker.update(frame.image_bgr, CAMERA, len(steps) / 30)
+        tracks = tracker.update(frame.image_bgr, CAMERA, len(steps) / 30, timing="collect")
         assert (tracks[0].id, tracks[0].state) == (1, "tracked")
     assert is_right(tracks[1].pose, renderer, *second)
-    assert max(steps[1:-1]) < steps[0] / 3
+    assert max(steps[1:]) < steps[0] / 3
 
 
 def test_the_same_frame_gives_the_same_poses(model, untrained, renderer):

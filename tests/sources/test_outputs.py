@@ -12,8 +12,10 @@ import numpy as np
 import pytest
 
 from posert import Frame, SourceError, open_source
+from posert.runtime.pipeline import Pipeline
 from posert.sources import recording
 from posert.sources.recording import Recorder
+from posert.viz.live_page import LivePage
 from tests.sources.inputs import contents, noise, room_for, shots, write_camera, write_scene, write_video
 from tests.stream import Camera
 from tests.world import CAMERA, DATA, ROOT, argv, needs_data, write_labelled
@@ -53,6 +55,25 @@ def test_a_live_run_is_replayed_and_never_recorded_over(pose_run):
         assert "--force" in pose_run(*arguments, status=2).err
     assert all(first.poses) and abs(first.frames[0]["time_s"] - time.time()) < 600
     assert without_source(pose_run("--source", "take")) == without_source(first)
+
+
+def test_a_live_run_is_replayed_with_each_search_ending_on_the_same_frame(pose_run, tmp_path):
+    with Camera([shots()[0].image * 0] * 6 + [shots()[0].image] * 14) as camera:
+        first = pose_run("--source", camera.url, "--fov", 60, "--frames", 30, "--record", "take")
+    assert "background" in (tmp_path / "take/tracking.csv").read_text()
+    assert without_source(pose_run("--source", "take")) == without_source(first)
+
+
+def test_a_dragged_box_is_replayed(pose_run, tmp_path, monkeypatch):
+    drags = iter([None, shots()[1].box[None], None])
+    monkeypatch.setattr(Pipeline, "detect", lambda *_: [])
+    monkeypatch.setattr(LivePage, "dragged_boxes", lambda *_: next(drags))
+    first = pose_run("--source", write_scene(tmp_path / "scene", (3, 4, 6)), "--record", "take", "--show", "--port", 0)
+    assert [len(poses) for poses in first.poses[:2]] == [0, 1]
+    assert without_source(pose_run("--source", "take")) == without_source(first)
+    for row, cause in (("4,soon,,,,", "timing is 'soon'"), ("4,inline,9,9,1,1", "inverted"), ("4,inline,1", "ymin")):
+        (tmp_path / "take/tracking.csv").write_text(f"frame,timing,xmin,ymin,xmax,ymax\n{row}\n")
+        assert re.search(f"tracking.csv, row 2: .*{cause}", pose_run("--source", "take", status=2).err)
 
 
 @needs_data

@@ -4,68 +4,69 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from posert.arrays import Array
+from posert.geometry import boxes
 from posert.runtime.estimate import Estimate
-from posert.runtime.observation import Observation
 from posert.runtime.pipeline import Pipeline
 from posert.runtime.predict.placement import outline_box
-from posert.runtime.refine.hypotheses import are_alike
+from posert.runtime.repeats import is_repeat
+from posert.runtime.track.capture import Capture
 from posert.runtime.track.state import TrackState
 
 _MOST_STEPS = 5
 _FOLLOWED_PX = 1.0  # the next frame takes up what a step this small leaves undone
-_SETTLING_STEPS, _STILL_PX = 16, 0.04
 _LEAD_SCORE = 0.05
-_CLEARLY_BETTER, _SUDDENLY_WORSE = 1.0, 2.0  # log odds
 
 
-def follow_poses(
-    pipeline: Pipeline, observation: Observation, states: Sequence[TrackState], base_from_camera: Array, time_s: float
-) -> dict[TrackState, Estimate]:
-    """Refine each track from its predicted pose and, if that fails, from its last. Returns the good fits."""
+def follow(pipeline: Pipeline, capture: Capture, states: Sequence[TrackState]) -> dict[TrackState, Estimate]:
+    """Return the good measurements. Of two tracks that settle on one thing, the nearer keeps it."""
+    found = _follow_poses(pipeline, capture, [state for state in states if state.last.fit])
+    found |= _follow_boxes(pipeline, capture, [state for state in states if not state.last.fit])
+    if len(found) < 2:
+        return found
+    states, boxes_xyxy = list(found), np.array([estimate.box_xyxy for estimate in found.values()])
+    rivals: dict[TrackState, list[TrackState]] = {}
+    for row, column in np.argwhere(boxes.iou(boxes_xyxy, boxes_xyxy) > 0).tolist():
+        if row != column and is_repeat(found[states[row]], found[states[column]]):
+            rivals.setdefault(states[row], []).append(states[column])
+    contested = {rival for each in rivals.items() for rival in (each[0], *each[1])}
+    claims = {state: (state.misses, state.sizes_away(found[state], capture)) for state in states if state in contested}
+    kept = set[TrackState]()
+    for state in sorted(claims, key=claims.__getitem__):
+        if kept.isdisjoint(rivals.get(state, ())):
+            kept.add(state)
+        else:
+            del found[state]
+    return found
+
+
+def can_follow(pipeline: Pipeline) -> bool:
+    """Say whether every object can be measured with no detector."""
+    return pipeline.predict.tightens or bool(pipeline.refine and all(obj.shape for obj in pipeline.model.objects))
+
+
+def _follow_poses(pipeline: Pipeline, capture: Capture, states: Sequence[TrackState]) -> dict[TrackState, Estimate]:
+    """Refine each track from its predicted pose and, if that fails, from its last."""
     if pipeline.refine is None or not states:
         return {}
-    starts = [state.lead or state.start(base_from_camera, None if state.misses else time_s) for state in states]
+    observation = capture.observation
+    starts = [state.lead or state.start(capture, moved=not state.misses) for state in states]
     results = dict(zip(states, pipeline.refine(observation, starts, _MOST_STEPS, _FOLLOWED_PX), strict=True))
-    failed = [state for state in states if not results[state].is_found and (state.lead or not state.misses)]
-    retried = pipeline.refine(observation, [state.expected(base_from_camera, None) for state in failed], _MOST_STEPS)
-    for state, estimate in zip(failed, retried, strict=True):
-        results[state] = max(results[state], estimate, key=lambda each: each.score)
+    if failed := [state for state in states if not results[state].is_found and (state.lead or not state.misses)]:
+        retried = pipeline.refine(observation, [state.expected(capture, moved=False) for state in failed], _MOST_STEPS)
+        for state, estimate in zip(failed, retried, strict=True):
+            results[state] = max(results[state], estimate, key=lambda each: each.score)
     for state, estimate in results.items():
         estimate.box_xyxy = outline_box(estimate, observation)
         state.lead = estimate if estimate.score > _LEAD_SCORE else None
     return {state: estimate for state, estimate in results.items() if estimate.is_found}
 
 
-def settled(pipeline: Pipeline, observation: Observation, found: Estimate) -> Estimate:
-    """Step a find on to where following would take it, so that a new track does not creep."""
-    if pipeline.refine is None or found.fit is None:
-        return found
-    (estimate,) = pipeline.refine(observation, [found], _SETTLING_STEPS, _STILL_PX)
-    estimate.score, estimate.box_xyxy = min(estimate.score, found.score), outline_box(estimate, observation)
-    return estimate if estimate.is_found else found
-
-
-def follow_boxes(
-    pipeline: Pipeline, observation: Observation, states: Sequence[TrackState], time_s: float
-) -> dict[TrackState, Estimate]:
+def _follow_boxes(pipeline: Pipeline, capture: Capture, states: Sequence[TrackState]) -> dict[TrackState, Estimate]:
     """Run the pose network on the expected boxes of objects with no shape, if it can tighten and check a box."""
     states = [state for state in states if state.misses < 2 and pipeline.predict.tightens]
     if not states:
         return {}
-    boxes = np.array([state.expected(np.eye(4), time_s).box_xyxy for state in states])
+    boxes_xyxy = np.array([state.expected(capture).box_xyxy for state in states])
     objects = np.array([pipeline.model.objects.index(state.last.obj) for state in states], np.int32)
-    results = pipeline.predict(observation, boxes, objects, tighten=True, flips=False)
+    results = pipeline.predict(capture.observation, boxes_xyxy, objects, tighten=True, flips=False)
     return {state: estimate for state, estimate in zip(states, results, strict=True) if estimate.is_found}
-
-
-def is_better(found: Estimate, followed: Estimate) -> bool:
-    """Say whether a fresh estimate should replace the followed one that it repeats."""
-    if found.fit is None or followed.fit is None:
-        return found.obj is followed.obj  # boxes drift, and a detection does not
-    return found.fit.log_odds > followed.fit.log_odds + _CLEARLY_BETTER and not are_alike(found, followed)
-
-
-def has_worsened(before: Estimate, now: Estimate) -> bool:
-    """Say whether a track's fit fell sharply from one frame to the next."""
-    return bool(before.fit and now.fit and now.fit.log_odds < before.fit.log_odds - _SUDDENLY_WORSE)

@@ -1,5 +1,6 @@
 """What is remembered of one tracked object."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,10 @@ from posert.geometry import rotations
 from posert.geometry.boxes import TO_CENTRE, TO_SIZE
 from posert.geometry.transforms import turned_covariance
 from posert.runtime.estimate import Estimate
-from posert.runtime.observation import Observation
 from posert.runtime.pose import Pose
 from posert.runtime.predict.placement import outline_box, place
 from posert.runtime.results import as_pose
+from posert.runtime.track.capture import Capture
 from posert.runtime.track.filter import PoseFilter
 
 _BOX_DEVIATIONS = np.array([0.1, 0.1, 0.15, 0.15, 0.15, 0.15])  # in half sides of the box, and radians
@@ -30,41 +31,49 @@ class TrackState:
     seen_s: float
 
     def __init__(self, number: int, first: Estimate) -> None:
-        """`measure` must follow."""
-        self.id, self.last, self.measurements, self.misses = number, first, 0, 0
+        """`take_in` must follow."""
+        self.id, self.last, self.misses = number, first, 0
         self.lead: Estimate | None = None
         """While lost, a fit too poor to report that is still the best place to look."""
         self._filter: PoseFilter | None = None
         self._lag = np.zeros(6)
 
-    def expected(self, base_from_camera: Array, time_s: float | None) -> Estimate:
-        """Return where the object should be at a time, or with None where it last was."""
+    def expected(self, capture: Capture, *, moved: bool = True) -> Estimate:
+        """Return where the object should be in a frame, or where it would be if it had not `moved`."""
         assert self._filter is not None
-        rotation, centre = self._filter.predict(self.seen_s if time_s is None else time_s)
+        rotation, centre = (
+            self._filter.predict(capture.time_s) if moved else (self._filter.rotation, self._filter.centre)
+        )
         if self.last.fit is None:
             return replace(self.last, rotation=rotation, box_xyxy=_moved_box(self.last.box_xyxy, centre))
-        turn = base_from_camera[:3, :3].T
-        return replace(self.last, rotation=turn.dot(rotation), centre_m=turn.dot(centre - base_from_camera[:3, 3]))
+        turn, place_m = capture.base_from_camera[:3, :3].T, capture.base_from_camera[:3, 3]
+        return replace(self.last, rotation=turn.dot(rotation), centre_m=turn.dot(centre - place_m))
 
-    def start(self, base_from_camera: Array, time_s: float | None) -> Estimate:
+    def start(self, capture: Capture, *, moved: bool) -> Estimate:
         """Return the last fit, moved as expected. Starting from the filtered pose would slow the fit's settling."""
-        start = self.expected(base_from_camera, time_s)
-        start.move(self._lag.reshape(2, 3).dot(base_from_camera[:3, :3]).ravel())
+        start = self.expected(capture, moved=moved)
+        start.move(self._lag.reshape(2, 3).dot(capture.base_from_camera[:3, :3]).ravel())
         return start
 
-    def measure(self, measured: Estimate, observation: Observation, base_from_camera: Array, time_s: float) -> None:
+    def sizes_away(self, estimate: Estimate, capture: Capture) -> float:
+        """Return how far an estimate is from where this track is expected, in sizes of its box."""
+        expected = self.expected(capture)
+        box = outline_box(expected, capture.observation) if expected.fit else expected.box_xyxy
+        return float(np.linalg.norm(box - estimate.box_xyxy) / (np.sqrt(2) * box.dot(TO_SIZE).max() + 1e-9))
+
+    def measure(self, measured: Estimate, capture: Capture) -> None:
         """Take in this frame's estimate."""
+        observation, time_s, base_from_camera = capture
         if self._filter is not None:
-            measured = _nearest_equivalent(measured, self.expected(base_from_camera, time_s).rotation)
+            measured = _nearest_equivalent(measured, self.expected(capture).rotation)
         rotation, centre, covariance, radius = _filtered_form(measured, base_from_camera)
         if self._filter is None or self.misses > 1 or (measured.fit is None) != (self.last.fit is None):
-            self._filter, self.measurements = PoseFilter(rotation, centre, covariance, radius, time_s), 0
+            self._filter = PoseFilter(rotation, centre, covariance, radius, time_s)
         else:
             self._filter.update(rotation, centre, covariance, time_s)
         self.last, self.seen_s, self.misses, self.lead = measured, time_s, 0, None
-        self.measurements += 1
 
-        smooth = self.expected(base_from_camera, None)
+        smooth = self.expected(capture, moved=False)
         if smooth.fit is not None:  # the fit vouches for the measured pose, so the way from there is added doubt
             self._lag = self._filter.gap(rotation, centre)
             lag = self._lag.reshape(2, 3).dot(base_from_camera[:3, :3]).ravel()
@@ -74,9 +83,14 @@ class TrackState:
             smooth.centre_m = place(smooth.obj.shape, smooth.rotation[None], smooth.box_xyxy, observation.camera)[0]
         self.pose, self.raw = as_pose(smooth, observation), as_pose(measured, observation)
 
-    def miss(self) -> None:
-        """Note a frame with no good measurement."""
-        self.misses, self.raw = self.misses + 1, None
+
+def take_in(states: Sequence[TrackState], measured: Mapping[TrackState, Estimate], capture: Capture) -> None:
+    """Give each track its measurement in a frame, or note that it had none."""
+    for state in states:
+        if state in measured:
+            state.measure(measured[state], capture)
+        else:
+            state.misses, state.raw = state.misses + 1, None
 
 
 def _filtered_form(estimate: Estimate, base_from_camera: Array) -> tuple[Array, Array, Array, float]:

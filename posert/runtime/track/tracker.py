@@ -7,7 +7,7 @@ import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -17,20 +17,20 @@ from posert.errors import InputError
 from posert.geometry import boxes as box_geometry
 from posert.geometry.camera import Camera
 from posert.geometry.transforms import checked_transform
-from posert.runtime.detect.sweep import Sweep
-from posert.runtime.estimate import FOUND_SCORE, Estimate
+from posert.runtime.estimate import Estimate
 from posert.runtime.estimator import PoseEstimator
-from posert.runtime.observation import Observation
 from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
-from posert.runtime.predict.placement import outline_box
 from posert.runtime.repeats import is_repeat
-from posert.runtime.track.following import follow_boxes, follow_poses, has_worsened, is_better, settled
-from posert.runtime.track.state import TrackState
+from posert.runtime.track.background import BackgroundSearch
+from posert.runtime.track.capture import Capture, SearchTiming
+from posert.runtime.track.following import can_follow, follow
+from posert.runtime.track.schedule import Schedule
+from posert.runtime.track.search import Boxes, can_start_track, is_better, search
+from posert.runtime.track.state import TrackState, take_in
 
 _FORGET_S = 5.0
-_SEARCH_EVERY = 3
-_BIRTH_SCORE = 0.8  # a search runs many times a second, so one slip in five would soon make a ghost
+_LIVE_WITHIN_S, _PAUSE_S = 1.0, 0.5
 _REACH_SIZES, _REACH_SIZES_PER_S = 0.9, 5.0  # how far an object may have gone, in sizes of its box
 
 
@@ -50,16 +50,21 @@ class Track:
 
 
 class Tracker:
-    """Gives objects stable ids and filtered poses, and runs the detector only every `detect_every` frames."""
+    """Gives objects stable ids and filtered poses, and searches the frame only every `detect_every` frames.
 
-    def __init__(self, estimator: PoseEstimator, detect_every: int = 15) -> None:
+    With `live=True` the search runs on another thread, so no frame waits for it but the first and any that follows a
+    pause. With `live=False` every frame does, and the same frames always give the same poses. By default, a frame is
+    live if its `time_s` is within a second of `time.time()`, as a camera's is from `open_source`.
+    """
+
+    def __init__(self, estimator: PoseEstimator, detect_every: int = 15, *, live: bool | None = None) -> None:
         if detect_every < 1:
             raise InputError(f"detect_every must be at least 1; got {detect_every}.")
-        self._estimator, self._detect_every = estimator, detect_every
+        self._estimator, self._is_live, self._schedule = estimator, live, Schedule(detect_every)
         self._states: list[TrackState] = []
         self._ids, self._lock = itertools.count(1), ForkSafeLock()
-        self._since_search, self._was_given_boxes = 0, False
-        self._base_from_camera, self._sweep = np.eye(4), Sweep()
+        self._base_from_camera, self._idle_since = np.eye(4), -math.inf
+        self._background: BackgroundSearch | None = None
 
     def update(
         self,
@@ -71,133 +76,98 @@ class Tracker:
         labels: Sequence[str | None] | None = None,
         depth_m: Array | None = None,
         base_from_camera: Any = None,
+        timing: SearchTiming | None = None,
     ) -> list[Track]:
         """Take the next frame, captured at `time_s` (by default, now), and return every track, lost ones too.
 
         For a camera that moves, `base_from_camera` is its 4 x 4 pose in any fixed frame when it took this frame.
+        `timing` is for repeating a live run exactly: see `search_timing`.
         """
         now_s = time.monotonic() if time_s is None else _checked_time(time_s)
+        if timing is not None and timing not in get_args(SearchTiming):
+            raise InputError(f"Unknown timing {timing!r}. Choose from {', '.join(get_args(SearchTiming))}.")
         observation = self._estimator.observe(frame_bgr, camera, depth_m, guess_camera=True)
         boxes, objects = self._estimator.checked_boxes(boxes_xyxy, labels)
         with self._lock, self._estimator.pipeline() as pipeline:
             if base_from_camera is not None:
                 self._base_from_camera = checked_transform(base_from_camera, "base_from_camera")
-            self._was_given_boxes |= boxes is not None
-            measured = self._follow(pipeline, observation, now_s, has_boxes=boxes is not None)
-            if boxes is not None:
-                self._adopt(
-                    pipeline.in_boxes(observation, boxes, objects, _fitted(measured)), measured, observation, now_s
-                )
-            else:
-                is_due, known = self._is_search_due(measured), _fitted(measured)
-                leads = self._sweep.advance(pipeline.refine, pipeline.sought, observation, known, is_due=is_due)
-                if is_due:
-                    self._adopt(self._search(pipeline, observation, measured, leads), measured, observation, now_s)
-                elif leads:
-                    self._adopt(pipeline.confirm(observation, leads, known), measured, observation, now_s)
-            for state in self._states:
-                if state in measured:
-                    if not state.measurements:
-                        measured[state] = settled(pipeline, observation, measured[state])
-                    state.measure(measured[state], observation, self._base_from_camera, now_s)
-                else:
-                    state.miss()
+            capture = Capture(observation, now_s, self._base_from_camera)
+            timing = (timing or self.search_timing(now_s)) if can_follow(pipeline) else "inline"
+            if not self._background and (timing != "inline" or (self._counts_as_live(now_s) and can_follow(pipeline))):
+                self._background = BackgroundSearch(self._estimator)
+
+            states = [state for state in self._states if abs(now_s - state.seen_s) < _FORGET_S]
+            if boxes is not None and timing == "inline":  # a box that is given is better than one that is followed
+                states = [state for state in states if state.last.fit]
+            measured = follow(pipeline, capture, states)
+            self._schedule.note(self._states, measured, None if boxes is None else Boxes(boxes, objects))
+            self._search(pipeline, capture, measured, timing)
+            take_in(self._states, measured, capture)
+
             self._states = [s for s in self._states if s.misses < 2 or abs(now_s - s.seen_s) < _FORGET_S]
+            self._idle_since = time.monotonic()
             return [Track(s.id, "lost" if s.misses else "tracked", s.pose, s.raw, s.seen_s) for s in self._states]
 
-    def _follow(
-        self, pipeline: Pipeline, observation: Observation, now_s: float, *, has_boxes: bool
-    ) -> dict[TrackState, Estimate]:
-        """Measure each object where it is expected. Of two tracks that settle on one thing, the nearer keeps it."""
-        states = [state for state in self._states if abs(now_s - state.seen_s) < _FORGET_S]
-        found = follow_poses(pipeline, observation, [s for s in states if s.last.fit], self._base_from_camera, now_s)
-        if not has_boxes:
-            found |= follow_boxes(pipeline, observation, [s for s in states if not s.last.fit], now_s)
-        claims = (
-            {state: (state.misses, self._sizes_away(state, each, observation, now_s)) for state, each in found.items()}
-            if len(found) > 1
-            else {}
-        )
-        measured: dict[TrackState, Estimate] = {}
-        for state in sorted(found, key=lambda state: claims.get(state, ())):
-            if not any(is_repeat(found[state], other) for other in measured.values()):
-                measured[state] = found[state]
-        return measured
+    def search_timing(self, time_s: float) -> SearchTiming:
+        """Return how `update` would search if it were called now.
 
-    def _is_search_due(self, measured: dict[TrackState, Estimate]) -> bool:
-        self._since_search += 1
-        missing = [state for state in self._states if state not in measured]
-        is_new_loss = any(not state.misses for state in missing)
-        # A fit that is suddenly worse may be of another side of the object.
-        is_new_loss |= any(has_worsened(state.last, estimate) for state, estimate in measured.items())
-        period = min(_SEARCH_EVERY, self._detect_every) if missing else self._detect_every
-        if measured and not is_new_loss and self._since_search < period:
-            return False
-        self._since_search = 0
-        return True
+        Nothing else in a live run depends on the clock. Store this with each frame and pass it as `timing`, and the
+        same frames with the same timings give the same poses again.
+        """
+        if not self._counts_as_live(time_s) or time.monotonic() - self._idle_since > _PAUSE_S:
+            return "inline"
+        return "collect" if self._background and self._background.is_ready else "background"
+
+    def _counts_as_live(self, time_s: float) -> bool:
+        return abs(time.time() - time_s) < _LIVE_WITHIN_S if self._is_live is None else self._is_live
 
     def _search(
-        self, pipeline: Pipeline, observation: Observation, measured: dict[TrackState, Estimate], leads: list[Estimate]
-    ) -> list[Estimate]:
-        """Detect, and ask the codebook about every refined track, so that a wrong side does not last."""
-        known = _fitted(measured)
-        detected = pipeline.detect(observation) if pipeline.find or not self._was_given_boxes else []
-        found = pipeline.confirm(observation, detected + leads, known)
-        asked = [
-            measured.get(state) or state.lead or state.last
-            for state in self._states
-            if state.last.fit and (state in measured or state.misses % _SEARCH_EVERY == 0)
-        ]
-        asked = [each for each in asked if not any(each.obj is other.obj and is_repeat(each, other) for other in found)]
-        boxes = np.array([each.box_xyxy for each in asked]).reshape(-1, 4)
-        objects = np.array([pipeline.model.objects.index(each.obj) for each in asked], np.int32)
-        return found + pipeline.in_boxes(observation, boxes, objects, known)
-
-    def _adopt(
-        self, found: list[Estimate], measured: dict[TrackState, Estimate], observation: Observation, now_s: float
+        self, pipeline: Pipeline, capture: Capture, measured: dict[TrackState, Estimate], timing: SearchTiming
     ) -> None:
-        """Give each new estimate to the track that it corrects, to a missing one within reach, or to a new one."""
+        """Add to `measured` whatever a search has found, and start the next if it is due."""
+        background = self._background
+        if background is None or timing == "inline":
+            if background:
+                self._adopt(background.collect(pipeline, capture, catch_up=False), measured, capture)
+            if query := self._schedule.query(pipeline, self._states, measured):
+                self._adopt(search(pipeline, capture.observation, query), measured, capture)
+        elif background.is_busy and timing == "collect":
+            self._adopt(background.collect(pipeline, capture, catch_up=True), measured, capture)
+        elif background.is_busy:
+            background.keep(capture)
+        elif query := self._schedule.query(pipeline, self._states, measured):
+            background.start(capture, query)
+
+    def _adopt(self, found: list[Estimate], measured: dict[TrackState, Estimate], capture: Capture) -> None:
+        """Give each find to the track that it corrects, to a missing one within reach, or to a new one."""
         fresh: list[Estimate] = []
-        for estimate in sorted((each for each in found if _is_good(each)), key=lambda each: -each.score):
-            estimate.box_xyxy = outline_box(estimate, observation) if estimate.fit else estimate.box_xyxy
-            if same := [state for state, other in measured.items() if is_repeat(estimate, other)]:
-                if is_better(estimate, measured[same[0]]):
-                    del measured[same[0]]
+        for estimate in found:
+            if same := next((state for state, other in measured.items() if is_repeat(estimate, other)), None):
+                if is_better(estimate, measured[same]):
+                    del measured[same]
                     fresh.append(estimate)
             elif not any(is_repeat(estimate, other) for other in fresh):
                 fresh.append(estimate)
+        if not fresh:
+            return
         waiting = [state for state in self._states if state not in measured]
-        room = np.array([[self._room(state, each, observation, now_s) for each in fresh] for state in waiting])
+        room = np.array([[_room(state, each, capture) for each in fresh] for state in waiting])
         pairs = box_geometry.match(room.reshape(len(waiting), len(fresh)), 0)
         measured |= {waiting[row]: fresh[column] for row, column in pairs.items()}
         for column, estimate in enumerate(fresh):
-            if column not in pairs.values() and (estimate.fit is None or estimate.score >= _BIRTH_SCORE):
+            if column not in pairs.values() and can_start_track(estimate):
                 self._states.append(state := TrackState(next(self._ids), estimate))
                 measured[state] = estimate
 
-    def _room(self, state: TrackState, estimate: Estimate, observation: Observation, now_s: float) -> float:
-        """Return the share of its reach that a track has to spare, if an estimate is its object; negative if not."""
-        elapsed_s = abs(now_s - state.seen_s)
-        if estimate.obj is not state.last.obj or elapsed_s >= _FORGET_S:
-            return -1.0
-        # An id never passes to something far away without having been lost first.
-        reach = _REACH_SIZES + _REACH_SIZES_PER_S * (elapsed_s if state.misses else min(elapsed_s, 0.25))
-        return 1 - self._sizes_away(state, estimate, observation, now_s) / reach
 
-    def _sizes_away(self, state: TrackState, estimate: Estimate, observation: Observation, now_s: float) -> float:
-        expected = state.expected(self._base_from_camera, now_s)
-        box = outline_box(expected, observation) if expected.fit else expected.box_xyxy
-        return float(
-            np.linalg.norm(box - estimate.box_xyxy) / (np.sqrt(2) * box.dot(box_geometry.TO_SIZE).max() + 1e-9)
-        )
-
-
-def _is_good(estimate: Estimate) -> bool:
-    return estimate.is_found and (estimate.fit is None or estimate.score >= FOUND_SCORE)
-
-
-def _fitted(measured: dict[TrackState, Estimate]) -> list[Estimate]:
-    return [estimate for estimate in measured.values() if estimate.fit]
+def _room(state: TrackState, estimate: Estimate, capture: Capture) -> float:
+    """Return the share of its reach that a track has to spare, if an estimate is its object; negative if not."""
+    elapsed_s = abs(capture.time_s - state.seen_s)
+    if estimate.obj is not state.last.obj or elapsed_s >= _FORGET_S:
+        return -1.0
+    # An id never passes to something far away without having been lost first.
+    reach = _REACH_SIZES + _REACH_SIZES_PER_S * (elapsed_s if state.misses else min(elapsed_s, 0.25))
+    return 1 - state.sizes_away(estimate, capture) / reach
 
 
 def _checked_time(time_s: Any) -> float:

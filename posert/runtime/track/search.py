@@ -1,0 +1,101 @@
+"""One search of one frame, for objects that are not tracked and for better poses of those that are."""
+
+from collections.abc import Collection, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from posert.arrays import Array
+from posert.model.model import ObjectModel
+from posert.runtime.detect.shape_search import search_shapes
+from posert.runtime.estimate import FOUND_SCORE, Estimate
+from posert.runtime.observation import Observation
+from posert.runtime.pipeline import Pipeline
+from posert.runtime.predict.placement import outline_box
+from posert.runtime.refine.hypotheses import are_alike
+from posert.runtime.repeats import is_repeat
+
+_BIRTH_SCORE = 0.8  # a search runs many times a second, so one slip in five would soon make a ghost
+_CLEARLY_BETTER = 1.0  # log odds
+_SETTLING_STEPS, _STILL_PX = 16, 0.04
+
+
+class Boxes(NamedTuple):
+    """A caller's boxes, checked."""
+
+    boxes_xyxy: Array
+    objects: Array | None
+
+
+class Query(NamedTuple):
+    """What to search for. It holds nothing that the tracker goes on to change, so any thread may answer it."""
+
+    known: Sequence[Estimate]
+    """The refined tracks in this frame."""
+    missing: Collection[ObjectModel]
+    """The objects of the tracks that were not measured in it."""
+    given: Boxes | None = None
+    """If there are any, the search looks nowhere else."""
+    detect: bool = False
+    sought: Sequence[ObjectModel] = ()
+    """The untrained objects to look for by their shapes."""
+    doubted: Sequence[Estimate] = ()
+    """The tracks to check against the codebook, so that a wrong side does not last."""
+
+
+def search(pipeline: Pipeline, observation: Observation, query: Query) -> list[Estimate]:
+    """Return the finds that could start, resume or correct a track, best first."""
+    if query.given is None:
+        found = _anywhere(pipeline, observation, query)
+    else:
+        found = pipeline.in_boxes(observation, *query.given, query.known)
+    news = []
+    for estimate in sorted(found, key=lambda each: -each.score):
+        if estimate.is_found and estimate.fit is None:
+            news.append(estimate)
+        elif estimate.score >= FOUND_SCORE and estimate.is_found and estimate not in query.known:
+            estimate.box_xyxy = outline_box(estimate, observation)
+            if _is_news(estimate, query):
+                news.append(_settled(pipeline, observation, estimate))
+    return news
+
+
+def can_start_track(found: Estimate) -> bool:
+    """Say whether a find is sure enough to get an id."""
+    return found.fit is None or found.score >= _BIRTH_SCORE
+
+
+def is_better(found: Estimate, followed: Estimate) -> bool:
+    """Say whether a fresh estimate should replace the followed one that it repeats."""
+    if found.fit is None or followed.fit is None:
+        return found.obj is followed.obj  # boxes drift, and a detection does not
+    return found.fit.log_odds > followed.fit.log_odds + _CLEARLY_BETTER and not are_alike(found, followed)
+
+
+def _anywhere(pipeline: Pipeline, observation: Observation, query: Query) -> list[Estimate]:
+    trusted = [each for each in query.known if each not in query.doubted]
+    detected = pipeline.detect(observation) if query.detect else []
+    candidates = [each for each in detected if not any(is_repeat(each, other) for other in trusted)]
+    if pipeline.refine:
+        candidates += chain.from_iterable(search_shapes(pipeline.refine, observation, query.sought, query.known))
+    found = pipeline.confirm(observation, candidates, query.known)
+    asked = [each for each in query.doubted if not any(each.obj is f.obj and is_repeat(each, f) for f in found)]
+    if not asked:
+        return found
+    objects = np.array([pipeline.model.objects.index(each.obj) for each in asked], np.int32)
+    return found + pipeline.in_boxes(observation, np.array([each.box_xyxy for each in asked]), objects, query.known)
+
+
+def _is_news(found: Estimate, query: Query) -> bool:
+    if same := next((each for each in query.known if is_repeat(found, each)), None):
+        return is_better(found, same)
+    return found.obj in query.missing or can_start_track(found)
+
+
+def _settled(pipeline: Pipeline, observation: Observation, found: Estimate) -> Estimate:
+    """Step a find on to where following would take it, so that its track does not creep."""
+    assert pipeline.refine is not None
+    (estimate,) = pipeline.refine(observation, [found], _SETTLING_STEPS, _STILL_PX)
+    estimate.score, estimate.box_xyxy = min(estimate.score, found.score), outline_box(estimate, observation)
+    return estimate if estimate.is_found and can_start_track(estimate) >= can_start_track(found) else found
