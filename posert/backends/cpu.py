@@ -4,14 +4,13 @@ from typing import Any
 
 from posert.arrays import Array
 from posert.backends import forks
-from posert.backends.machine import allowed_cores
+from posert.backends.machine import allowed_cores, default_threads
 from posert.backends.onnx_library import onnxruntime
 from posert.backends.runner import NetworkSpec, Runner, in_chunks
 from posert.cache import CacheEntry
 from posert.errors import BackendError
 
 _CHUNK = 32
-_MOST_THREADS = 8  # small networks gain nothing from more, and the robot has other work
 
 
 def describe() -> str:
@@ -57,7 +56,7 @@ class CpuRunner:
 
     def _new_session(self) -> Any:
         options = session_options()
-        options.intra_op_num_threads = self._threads or min(usable_cores(), _MOST_THREADS)
+        options.intra_op_num_threads = self._threads or default_threads()
         options.add_session_config_entry("session.disable_quant_qdq", str(int(self._literal)))
         try:
             return onnxruntime.InferenceSession(self._graph, options, ["CPUExecutionProvider"])

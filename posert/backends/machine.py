@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 CPUS = "/sys/devices/system/cpu"
+_MOST_THREADS = 8  # small networks gain nothing from more, and the robot has other work
 
 
 def is_jetson() -> bool:
@@ -39,6 +40,17 @@ def allowed_cores(process: Path = Path("/proc/self")) -> int:
         if quota.isdigit() and period.isdigit():  # with no limit, it is "max" or -1
             cores = min(cores, max(int(quota) // int(period), 1))
     return cores
+
+
+def default_threads() -> int:
+    """Return the number of threads that a network gets on the CPU, unless the user says."""
+    return min(allowed_cores(), _MOST_THREADS)
+
+
+def processor_facts() -> dict[str, str]:
+    """Return what Linux says of the first core, such as its `model name` and `flags`."""
+    lines = (line.partition(":") for line in system_text("/proc/cpuinfo").split("\n\n")[0].splitlines())
+    return {name.strip(): value.strip() for name, _, value in lines}
 
 
 def _cgroups(process: Path) -> Iterator[Path]:

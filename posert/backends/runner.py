@@ -16,7 +16,7 @@ class NetworkSpec(NamedTuple):
     graphs: Mapping[str, bytes]
     """For each allowed precision, the stored graph that it derives from."""
     examples: Callable[[], list[Array]]
-    """Makes the inputs on which a GPU is checked against the CPU. The CPU backend never calls it."""
+    """Makes the inputs on which the other backends are checked against `cpu`, which never calls it."""
     batches: Sequence[int]
     threads: int | None
     compare: Comparison = compare_values

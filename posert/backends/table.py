@@ -29,6 +29,7 @@ class Backend(NamedTuple):
     module: str
     precisions: tuple[str, ...]
     """What `auto` tries, fastest first."""
+    on_gpu: bool
 
     def load(self) -> BackendModule:
         """Import the module. Commands read the table as they start, so nothing heavy is imported sooner."""
@@ -36,9 +37,10 @@ class Backend(NamedTuple):
 
 
 BACKENDS = {
-    "tensorrt": Backend("posert.backends.cuda.tensorrt", ("int8", "fp16", "fp32")),
-    "cuda": Backend("posert.backends.cuda.onnx_runtime", ("fp16", "fp32")),
-    "cpu": Backend("posert.backends.cpu", ("int8", "fp32")),
+    "tensorrt": Backend("posert.backends.cuda.tensorrt", ("int8", "fp16", "fp32"), on_gpu=True),
+    "cuda": Backend("posert.backends.cuda.onnx_runtime", ("fp16", "fp32"), on_gpu=True),
+    "openvino": Backend("posert.backends.openvino", ("int8", "fp32"), on_gpu=False),
+    "cpu": Backend("posert.backends.cpu", ("int8", "fp32"), on_gpu=False),
 }
 BACKEND_NAMES = ("auto", *BACKENDS)
 PRECISIONS = ("auto", "fp32", "fp16", "int8")

@@ -31,7 +31,19 @@ _COMMANDS = (
     ("nvidia-smi", "--query-gpu=name,driver_version,memory.total,memory.free,pstate", "--format=csv"),
     ("dpkg-query", "-W", "nvidia-jetpack", "nvidia-l4t-core", "nvidia-l4t-dla-compiler", "libnvinfer*", "libcudnn*"),
 )
-_PACKAGES = ("cuda", "faiss", "numpy", "nvidia", "onnx", "opencv", "pillow", "protobuf", "tensorrt", "torch")
+_PACKAGES = (
+    "cuda",
+    "faiss",
+    "numpy",
+    "nvidia",
+    "onnx",
+    "opencv",
+    "openvino",
+    "pillow",
+    "protobuf",
+    "tensorrt",
+    "torch",
+)
 _SECONDS_PER_STAGE = 0.3
 
 _backends_log = logging.getLogger("posert.backends")

@@ -32,9 +32,9 @@ _UNKNOWN_BELOW = -2.0  # log odds of presence under which a box that nothing fit
 class PoseEstimator:
     """Estimates poses with one model. Any thread may call it; calls take turns.
 
-    `model` is a `.pose` file, or None for the built-in one. `backend` is auto, tensorrt, cuda or cpu;
+    `model` is a `.pose` file, or None for the built-in one. `backend` is auto, tensorrt, cuda, openvino or cpu;
     `precision` is auto, fp32, fp16 or int8; `search` is auto, faiss-cpu, faiss-gpu or graph.
-    `threads` limits the CPU backend. `detector` is a DETR or YOLO `.onnx` file to find boxes with, and
+    `threads` limits the CPU backends. `detector` is a DETR or YOLO `.onnx` file to find boxes with, and
     `detector_classes` maps its classes to the model's labels. `looks=1` turns off flip averaging.
     Without `refine`, a descriptor model gives the rotation of the nearest codebook entry as it is.
     `refiner` is a `.pose` file from `pose-train refiner`, to use instead of the built-in one.

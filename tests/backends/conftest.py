@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from posert.backends import choice
+from posert.backends import choice, table
 
 DUMP = """
 import json, os, sys
@@ -40,6 +40,10 @@ def signatures(version):
     return json.loads(subprocess.run(program, env=os.environ | where, stdout=subprocess.PIPE, check=True).stdout)
 
 
+def _absent():
+    raise table.AbsentError("A Jetson has no OpenVINO.")
+
+
 @pytest.fixture
 def gpu(request, monkeypatch, tmp_path):
     """A stand-in GPU, with a stand-in TensorRT."""
@@ -47,6 +51,7 @@ def gpu(request, monkeypatch, tmp_path):
     from tests import stand_ins
 
     choice._warn_once.cache_clear()
+    monkeypatch.setattr("posert.backends.openvino.describe", _absent)
     monkeypatch.setattr("posert.backends.cuda.device._cuda_process", None)
     driver, faults = stand_ins.Driver(), set()
     trt = stand_ins.tensorrt(signatures(getattr(request, "param", "rtx")), driver, faults)

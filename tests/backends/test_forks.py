@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -19,21 +20,30 @@ import gc, os, signal, sys
 import cv2, faiss, numpy as np
 from posert import PoseEstimator
 
+backend = sys.argv[2]
 cv2.setNumThreads(3)
 faiss.omp_set_num_threads(3)
 frame = cv2.resize(cv2.VideoCapture(sys.argv[1]).read()[1], None, fx=2, fy=2)
-answer = lambda estimator: [(pose.label, pose.quaternion_xyzw.round(3).tolist()) for pose in estimator.estimate(frame)]
-inherited = PoseEstimator(backend="cpu", threads=3)
+answer = lambda estimator: {pose.label: pose.quaternion_xyzw for pose in estimator.estimate(frame)}
+inherited = PoseEstimator(backend=backend, threads=3)
 expected = answer(inherited)
 assert expected
+for _ in range(30):
+    inherited.estimate(frame, [[0, 0, 99, 99]])
 faiss.knn(*np.ones((2, 500, 32), np.float32), 1)
 
+def check(estimator, tolerance=1e-3 if backend == "cpu" else 0.02):  # a child of OpenVINO runs on ONNX Runtime
+    found = answer(estimator)
+    assert found.keys() == expected.keys()
+    assert all(np.abs(found[label] - q).max() < tolerance for label, q in expected.items())
+
 def make():
-    with PoseEstimator(backend="cpu", threads=3) as new:
-        assert answer(new) == expected
+    with PoseEstimator(backend="cpu" if backend == "cpu" else "auto", threads=3) as new:
+        assert new.backend == "cpu"
+        check(new)
 
 def use():
-    assert answer(inherited) == expected
+    check(inherited)
     inherited.close()
 
 def drop():
@@ -50,12 +60,15 @@ def in_child(work):
 
 for work in (make, use, inherited.close, drop):
     in_child(work)
-assert answer(inherited) == expected
+check(inherited, 1e-3)
 """
 
 
-def test_a_child_can_make_use_close_and_drop_estimators():
-    program = [sys.executable, "-c", PROGRAM, BUILT_IN.with_name("demo.mp4")]
+@pytest.mark.parametrize("backend", ["cpu", "openvino"])
+def test_a_child_can_make_use_close_and_drop_estimators(backend):
+    if backend == "openvino" and not find_spec("openvino"):
+        pytest.skip("needs the openvino extra")
+    program = [sys.executable, "-c", PROGRAM, BUILT_IN.with_name("demo.mp4"), backend]
     result = subprocess.run(program, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
 

@@ -13,7 +13,7 @@ from posert.runtime.startup import open_network
 from tests.world import CAMERA, ROOT, random_shots
 
 
-@pytest.fixture(params=[name for name in BACKENDS if name != "cpu"])
+@pytest.fixture(params=[name for name, backend in BACKENDS.items() if backend.on_gpu])
 def backend(request):
     try:
         describe(request.param)
