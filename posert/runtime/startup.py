@@ -12,7 +12,7 @@ from posert.arrays import Array, Network
 from posert.backends.choice import Chosen, choose
 from posert.backends.runner import NetworkSpec
 from posert.backends.self_check import Comparison, compare_values
-from posert.backends.table import BACKEND_NAMES, PRECISIONS
+from posert.backends.table import BACKEND_NAMES, BACKENDS, PRECISIONS
 from posert.codebooks.search import FaissSearch, Search
 from posert.errors import BackendError, InputError, ModelError
 from posert.model.file import load_model
@@ -128,7 +128,10 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
         resources.enter_context(closing(search))
         decoder = DescriptorDecoder(model.objects, pose.runner, search, refined=options.refine)
     is_trained = search is not None and any(obj.spec.head is not None for obj in model.objects)
-    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=is_trained and "box" in pose.runner.outputs)
+    tightens = is_trained and "box" in pose.runner.outputs
+    # A twin improves even a sure descriptor. On a GPU, a second batch costs more than the rows that it saves.
+    spares_sure = search is None and not BACKENDS[pose.backend].on_gpu
+    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=tightens, spares_sure=spares_sure)
 
     find: Finder | None = None
     if options.detector is not None:

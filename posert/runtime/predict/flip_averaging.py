@@ -1,6 +1,7 @@
 """Averaging the predictions for a crop and for its turned or mirrored copy."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -13,6 +14,7 @@ from posert.runtime.predict.predictions import PoseDecoder, Predictions
 
 _HALF_TURN = rotations.multiply(np.array([0.0, 0, 1, 0]), np.eye(4))
 _MIRROR = np.diag([1.0, -1, -1, 1])
+_SURE_SCORE = 0.7  # above this, a twin does not improve the category model
 _MEAN = np.array([0.5, 0.5])
 # OpenCV's code for the flip, and the matrices that undo it on a quaternion and on a box.
 _KINDS = {
@@ -26,18 +28,37 @@ class FlipAveraging:
 
     Where they disagree, the surer one stands, with a lower score. An object that was added from photographs alone has
     no flipped views in its codebook, so only its own crop counts.
+
+    With `spares_sure`, twins run in a second batch, and only for the crops that the network is unsure of.
     """
 
-    def __init__(self, kind: str, objects: Sequence[ObjectModel]) -> None:
+    def __init__(self, kind: str, objects: Sequence[ObjectModel], *, spares_sure: bool = False) -> None:
         self._flip, self._undo_quaternion, self._undo_box = _KINDS[kind]
         self._equivalents = Equivalents([obj.spec.symmetry for obj in objects])
         self._is_one_way = np.array([obj.spec.head is None and obj.shape is None for obj in objects])
+        self._spares_sure = spares_sure
 
     def __call__(self, decoder: PoseDecoder, crops: Array, objects: Array | None) -> Predictions:
-        both = crops.repeat(2, 0)
-        for picture in both[1::2]:
+        if not self._spares_sure:
+            both = crops.repeat(2, 0)
+            self._flip_in_place(both[1::2])
+            return self._merged(decoder(both, None if objects is None else objects.repeat(2)))
+        found = decoder(crops, objects)
+        rows = np.flatnonzero(found.scores < _SURE_SCORE)
+        if len(rows):
+            self._flip_in_place(twins := crops[rows])
+            flipped = decoder(twins, None if objects is None else objects[rows])
+            for column, merged in zip(found, self._merged(_interleaved(found, rows, flipped)), strict=True):
+                if column is not None:
+                    column[rows] = merged
+        return found
+
+    def _flip_in_place(self, crops: Array) -> None:
+        for picture in crops:
             cv2.flip(picture, self._flip, picture)
-        found = decoder(both, None if objects is None else objects.repeat(2))
+
+    def _merged(self, found: Predictions) -> Predictions:
+        """Make one row of each two: a crop's, and then its twin's."""
         found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2].dot(self._undo_quaternion)
         alone = np.flatnonzero(self._is_one_way.take(found.objects).reshape(-1, 2).any(1)) * 2
         for column in (found.objects, found.quaternions_xyzw, found.scores, found.presence):
@@ -45,7 +66,9 @@ class FlipAveraging:
         if found.boxes_xyxy is not None:
             found.boxes_xyxy[1::2] = found.boxes_xyxy[1::2].dot(self._undo_box)
             found.boxes_xyxy[alone + 1] = found.boxes_xyxy[alone]
-        pairs = np.arange(len(both)).reshape(-1, 2) ^ (found.scores[1::2] > found.scores[::2])[:, None]  # surer first
+        pairs = (
+            np.arange(len(found.scores)).reshape(-1, 2) ^ (found.scores[1::2] > found.scores[::2])[:, None]
+        )  # surer first
         named, scores = found.objects.take(pairs), found.scores.take(pairs) + 1e-9
         quaternions = self._equivalents.align(found.quaternions_xyzw.take(pairs, 0), named[:, 0])
         scores[:, 1] *= named[:, 0] == named[:, 1]
@@ -54,3 +77,11 @@ class FlipAveraging:
         presence = found.presence.reshape(-1, 2).dot(_MEAN)
         descriptors = None if found.descriptors is None else found.descriptors[::2]
         return Predictions(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes, descriptors)
+
+
+def _interleaved(found: Predictions, rows: Array, flipped: Predictions) -> Predictions:
+    columns: list[Any] = [
+        None if own is None or twin is None else np.stack([own[rows], twin], 1).reshape(-1, *twin.shape[1:])
+        for own, twin in zip(found, flipped, strict=True)
+    ]
+    return Predictions(*columns)

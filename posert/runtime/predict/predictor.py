@@ -24,9 +24,11 @@ _OUTWARD = np.array([-1, -1, 1, 1])
 class Predictor:
     """Runs the pose network on boxes. With `flips`, it averages each crop with its turned or mirrored twin."""
 
-    def __init__(self, model: Model, decoder: PoseDecoder, *, flips: bool, tightens: bool) -> None:
+    def __init__(
+        self, model: Model, decoder: PoseDecoder, *, flips: bool, tightens: bool, spares_sure: bool = False
+    ) -> None:
         self._model, self._decoder, kind = model, decoder, model.settings.second_look
-        self._flip_averaging = FlipAveraging(kind, model.objects) if kind and flips else None
+        self._flip_averaging = FlipAveraging(kind, model.objects, spares_sure=spares_sure) if kind and flips else None
         self.tightens = tightens
         """Whether the network can say where in a crop the object's box is."""
 
