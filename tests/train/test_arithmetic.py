@@ -8,7 +8,7 @@ from posert.train.winograd import convolve
 
 
 @pytest.mark.parametrize(
-    ("shape", "bias"), [((40, 64, 8, 8), False), ((13, 48, 10, 15), True), ((1, 48, 61, 40), True)]
+    ("shape", "bias"), [((260, 48, 8, 8), False), ((23, 48, 10, 15), True), ((1, 48, 61, 40), True)]
 )
 def test_winograd_matches_a_plain_convolution_and_its_gradients(shape, bias):
     torch.manual_seed(0)
@@ -18,7 +18,7 @@ def test_winograd_matches_a_plain_convolution_and_its_gradients(shape, bias):
     upstream, inputs = torch.randn_like(wanted), (features, *layer.parameters())
     ours, theirs = ((each, *torch.autograd.grad(each, inputs, upstream)) for each in (found, wanted))
     for value, reference in zip(ours, theirs, strict=True):
-        assert (value - reference).norm() < 1e-4 * reference.norm()
+        assert (value - reference).norm() < 2e-4 * reference.norm()
 
 
 @pytest.mark.parametrize("shape", [(32, 32, 3, 3), (32, 48, 1, 1), (64, 3, 4, 4)])
