@@ -56,7 +56,7 @@ class Backgrounds:
         random = BatchRandom(count, self._atlas.device)
         step = random.uniform(-math.log(most_zoom), 0.7).exp()[:, 0] * (size_px / self._side_px)
         linear = warps.turn_matrices(random.uniform(0, 2 * torch.pi).flatten()) * step
-        grid = warps.sampling_grid(linear, random.uniform(-1, 1, 2).flatten(1), size_px).view(1, -1, size_px, 2)
+        grid = warps.sampling_grid(linear, random.uniform(-1, 1, 2).flatten(1), size_px).flatten(0, 1)[None]
         strip = functional.grid_sample(self._atlas, grid, padding_mode="reflection", align_corners=False)
         windows = strip.view(3, count, size_px, size_px).transpose(0, 1)
         # More contrast makes edges as hard as those of print and of shiny clutter.

@@ -23,11 +23,16 @@ class BatchRandom:
         """Return (count, 1, 1, 1) booleans."""
         return self.uniform(0, 1) < probability
 
+    def some(self, probability: float) -> Tensor:
+        """Return the numbers of the samples that something happens to. The host draws them, so a GPU need not wait."""
+        return (torch.rand(self.count) < probability).nonzero()[:, 0].to(self.device)
+
     def pick(self, options: Tensor) -> Tensor:
         """Return `count` of the options, with replacement."""
         return options[torch.randint(len(options), (self.count,), device=self.device)]
 
     def field(self, cells: int, size_px: int, channels: int = 1) -> Tensor:
         """Return (count, channels, size_px, size_px) smooth noise."""
-        smooth: Tensor = functional.interpolate(self.normal(1, channels, cells), size_px, mode="bilinear")
-        return smooth
+        # Two products do what a bilinear resize does, in a fraction of its time.
+        blend: Tensor = functional.interpolate(torch.eye(cells, device=self.device)[None], size_px, mode="linear")[0]
+        return (self.normal(1, channels, cells) @ blend).mT @ blend

@@ -15,7 +15,7 @@ _LIGHTS = 3
 
 def light(bank: SpriteBank, rows: Tensor, backgrounds: Backgrounds) -> Tensor:
     """Return (n, 5, size, size) BGR, relief and alpha, premultiplied. Photographs come as they are."""
-    pixels = bank.pixels[rows].float().div_(255)
+    pixels = bank.pixels.index_select(0, rows).float().div_(255)
     if bank.is_photographed:
         return torch.cat([pixels[:, :3], (pixels[:, 3:] - 0.5) * RELIEF_RANGE, torch.ones_like(pixels[:, :1])], 1)
     return light_layers(pixels, bank.is_plain[rows], backgrounds)

@@ -13,8 +13,10 @@ def turn_matrices(angle_rad: Tensor) -> Tensor:
 
 def sampling_grid(linear: Tensor, centre: Tensor, size_px: int) -> Tensor:
     """Return (n, size_px, size_px, 2) source positions `p @ linear + centre` for each output position `p`."""
-    steps = torch.linspace(1 / size_px - 1, 1 - 1 / size_px, size_px, device=linear.device)[:, None]
-    return (steps * linear[:, None, 0] + centre[:, None])[:, None] + (steps * linear[:, None, 1])[:, :, None]
+    steps = torch.linspace(1 / size_px - 1, 1 - 1 / size_px, size_px, device=linear.device)
+    # Separate planes of x and y are several times quicker to fill than pairs of them.
+    across, down = linear.permute(1, 2, 0).contiguous()[..., None] * steps
+    return ((across + centre.T[..., None]).contiguous()[:, :, None] + down[..., None]).permute(1, 2, 3, 0)
 
 
 def warp(images: Tensor, linear: Tensor, centre: Tensor, size_px: int) -> Tensor:
