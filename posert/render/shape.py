@@ -66,9 +66,9 @@ class Shape:
 
     @cached_property
     def texels(self) -> tuple[Array, Array]:
-        """Two (k + 1, 4) uint8 tables, of paint and of normals about 128. The last rows are the background's."""
-        paint, normals = np.zeros((len(self.normals) + 1, 4), np.uint8), np.full((len(self.normals) + 1, 4), 128, "u1")
-        normals[:-1, :3] = self.normals.astype(int) + 128
+        """Two (k + 1, 4) tables, of uint8 paint and of int8 normals. The last rows are the background's."""
+        paint, normals = np.zeros((len(self.normals) + 1, 4), np.uint8), np.zeros((len(self.normals) + 1, 4), np.int8)
+        normals[:-1, :3] = self.normals
         if self.colours_bgr is not None:
             exposed = self.colours_bgr * exposure(float(self.colours_bgr.mean()))
             paint[:-1, :3] = np.minimum(_DARKEST + exposed * (1 - _DARKEST / 255), 255)

@@ -65,11 +65,13 @@ def compare(network: Network, observation: Observation, starts: Sequence[Estimat
     views = [_view_of(start) for start in starts]
     rays, focal_px = np.array([view.rays for view in views]), np.array([view.drawing.focal_px for view in views])
     images = np.empty((len(views), pairs.PAIR_PX, pairs.PAIR_PX, pairs.CHANNELS), np.uint8)
-    for crop, view, image in zip(resample(frame, camera, rays, pairs.PAIR_PX), views, images, strict=True):
-        pairs.pair(crop, view.drawing, image)
-    outputs = network(images)
+    colours = np.empty((len(views), 2 * pairs.CROP_CHANNELS, pairs.CELLS_ACROSS**2), np.float32)
+    for row, (crop, view) in enumerate(zip(resample(frame, camera, rays, pairs.PAIR_PX), views, strict=True)):
+        colours[row, : pairs.CROP_CHANNELS] = pairs.cell_means(pairs.pair(crop, view.drawing, images[row])).T
+        colours[row, pairs.CROP_CHANNELS :] = pairs.cell_means(view.drawing.paint).T
     cells = np.array([pairs.cells_of(view.drawing) for view in views])
     in_frame = (cells[:, 3] > 0) & _cells_in_frame(rays, camera, frame.shape)
+    outputs = network(images)
     shown = sigmoid(outputs["visible"]) * in_frame
     return Comparison(
         np.array([view.turn for view in views]),
@@ -79,7 +81,7 @@ def compare(network: Network, observation: Observation, starts: Sequence[Estimat
         outputs["fit"][:, :2],
         cells[:, 3],
         shown,
-        *print_match(images, shown * (cells[:, 3] == 1)),
+        *print_match(colours, shown * (cells[:, 3] == 1)),
         None if depth_m is None else np.array([pairs.depth_samples(view.drawing) for view in views]),
     )
 
@@ -92,10 +94,12 @@ def _view_of(start: Estimate) -> FacingView:
 
 
 def _cells_in_frame(rays: Array, camera: Camera, frame_shape: tuple[int, ...]) -> Array | bool:
-    def are_inside(places: Array) -> Array:
-        aimed = places @ rays.transpose(0, 2, 1)
-        pixels = camera.project(aimed)
-        inside: Array = ((pixels > 0) & (pixels < frame_shape[1::-1])).all(2) & (aimed[..., 2] > 0)
-        return inside
-
-    return True if are_inside(_CORNERS).all() else are_inside(pairs.CELL_MIDDLES)
+    height, width = frame_shape[:2]
+    corners = rays.dot(_CORNERS.T).transpose(0, 2, 1).reshape(-1, 3)
+    places = zip(camera.project(corners).tolist(), corners[:, 2].tolist(), strict=True)
+    if all(0 < x < width and 0 < y < height and z > 0 for (x, y), z in places):
+        return True
+    aimed = (rays @ pairs.CELL_MIDDLES.T).transpose(0, 2, 1)
+    x, y = camera.project(aimed).transpose(2, 0, 1)
+    inside: Array = (x > 0) & (x < width) & (y > 0) & (y < height) & (aimed[..., 2] > 0)
+    return inside

@@ -1,5 +1,7 @@
 """The refiner's input: a drawing, and the frame's crop through the same virtual camera."""
 
+from functools import cache
+
 import cv2
 import numpy as np
 
@@ -20,19 +22,28 @@ CELL_MIDDLES = np.array([[x, y, 1] for y in range(CELLS_ACROSS) for x in range(C
 DEPTH_SAMPLES = np.arange(PAIR_PX**2).reshape(PAIR_PX, PAIR_PX)[1::3, 1::3].ravel()
 """The pixels, counted row by row, whose surfels are compared with depth."""
 
-_BINS = [16, 16, 16]
-_RANGES = [0, 256] * 3
-_CHANNEL_MAP = [number for channel in range(CHANNELS) for number in (channel, channel)]
+_COLOURS = 16**3
+_HIGH_HALVES, _SIDE_BY_SIDE = np.uint32(0xF0F0F0), np.uint32(1 | 1 << 12 | 1 << 24)
 
 
-def pair(crop_bgr: Array, drawing: Drawing, out: Array) -> None:
-    """Fill a (size, size, CHANNELS) uint8 array."""
-    crop = cv2.convertScaleAbs(crop_bgr, alpha=exposure(sum(cv2.mean(crop_bgr, drawing.mask)) / 3))
-    # The share of each colour's pixels that lie under the drawing outlines a plain object, even with no known colour.
-    under, everywhere = (cv2.calcHist([crop], [0, 1, 2], mask, _BINS, _RANGES) for mask in (drawing.mask, None))
-    shares = cv2.Mat((under + 1) / (everywhere + 3), wrap_channels=False)  # type: ignore[no-untyped-call]
-    likeness = cv2.calcBackProject([crop], [0, 1, 2], shares, _RANGES, 255)
-    cv2.mixChannels([crop, likeness, drawing.paint, drawing.surface], [out], _CHANNEL_MAP)
+def pair(crop_bgr: Array, drawing: Drawing, out: Array) -> Array:
+    """Fill a contiguous (size, size, CHANNELS) uint8 array, and return its first four channels."""
+    gain = exposure(sum(cv2.mean(crop_bgr, drawing.mask)) / 3)
+    crop: Array = cv2.cvtColor(cv2.convertScaleAbs(crop_bgr, alpha=gain), cv2.COLOR_BGR2BGRA)
+    crop[..., 3] = _likeness(crop, drawing.mask)
+    cv2.merge([part.view(np.int32)[..., 0] for part in (crop, drawing.paint, drawing.surface)], out.view(np.int32))
+    return crop
+
+
+def _likeness(crop_bgra: Array, mask: Array) -> Array:
+    """Return the share, of 255, of each pixel's colour that lies under the drawing.
+
+    That outlines a plain object, even one of no known colour.
+    """
+    # One product brings the upper four bits of blue, green and red together, in the word's top twelve.
+    colours = ((crop_bgra.view("<u4")[..., 0] & _HIGH_HALVES) * _SIDE_BY_SIDE >> 20).astype(np.intp)
+    under, everywhere = (np.bincount(each, minlength=_COLOURS) for each in (colours[mask > 0], colours.ravel()))
+    return cv2.divide(under.astype(np.int32) + 1, everywhere.astype(np.int32) + 3, scale=255).take(colours)
 
 
 def drawing_in(image: Array, focal_px: float) -> Drawing:
@@ -48,12 +59,24 @@ def cells_of(drawing: Drawing) -> Array:
     They hold each cell's x and y from the object's middle and its mean depth, in pixels, and its covered share.
     """
     side = len(drawing.mask) // CELL_PX
-    cells = np.empty((4, side, side), np.float32)
-    centres = np.arange(CELL_PX / 2, side * CELL_PX, CELL_PX)
-    cells[0], cells[1] = centres - drawing.axis_px[0], (centres - drawing.axis_px[1])[:, None]
-    cells[3] = cv2.resize(drawing.mask, (side, side), interpolation=cv2.INTER_AREA) / np.float32(255)
-    cells[2] = cv2.resize(drawing.depth_px, (side, side), interpolation=cv2.INTER_AREA) / np.maximum(cells[3], 1e-3)
-    return cells.reshape(4, -1)
+    cells = _cell_centres(side) - np.array([*drawing.axis_px, 0, 0], np.float32)[:, None]
+    np.divide(cell_means(drawing.mask), np.float32(255), out=cells[3])
+    np.divide(cell_means(drawing.depth_px), np.maximum(cells[3], 1e-3), out=cells[2])
+    return cells
+
+
+def cell_means(picture: Array) -> Array:
+    """Average a picture of one channel, or of four, to (cells,) or (cells, 4)."""
+    for _ in range(CELL_PX.bit_length() - 1):  # OpenCV vectorises halving, and no other factor
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return picture.reshape(-1, *picture.shape[2:])
+
+
+@cache
+def _cell_centres(side: int) -> Array:
+    centres = np.zeros((4, side, side), np.float32)
+    centres[1], centres[0] = (np.indices((side, side)) + 0.5) * CELL_PX
+    return centres.reshape(4, -1)
 
 
 def depth_samples(drawing: Drawing) -> Array:

@@ -69,12 +69,12 @@ class Refiner:
         changes = np.minimum(np.maximum(step.change, -_LARGEST_STEP), _LARGEST_STEP)
         seen = (step.shown * step.covered).reshape(len(estimates), pairs.CELLS_ACROSS, -1)
         visible = (seen.sum((1, 2)) / (step.covered.sum(1) + 1e-6)).tolist()
-        contrast, correlation = step.contrast, step.correlation
+        contrast, correlation = step.contrast.tolist(), step.correlation.tolist()
         moved_px = np.sqrt(np.square(changes * _PX_PER_CHANGE).sum(1)).tolist()
 
         for row, (estimate, (match, reach)) in enumerate(zip(estimates, step.log_odds.tolist(), strict=True)):
             assert estimate.centre_m is not None
-            to_camera = _to_camera(step.turn[row], math.hypot(*estimate.centre_m), step.focal_px[row])
+            to_camera = _to_camera(step.turn[row], math.hypot(*estimate.centre_m.tolist()), step.focal_px[row])
             estimate.move(to_camera.dot(changes[row]))
             covariance = to_camera.dot(step.covariance[row]).dot(to_camera.T) * self._covariance_scale
             features = np.zeros(FIT_FEATURES + DEPTH_FEATURES)
@@ -101,8 +101,8 @@ class Refiner:
                     estimate.move(depth.change)
                     used_depth = True
                     # What counts is the joint step. The picture alone would go on pulling against the depth.
-                    joint = changes[row] + np.linalg.solve(to_camera, depth.change)
-                    moved_px[row] = float(np.linalg.norm(joint * _PX_PER_CHANGE))
+                    joint = changes[row] + depth.change.dot(to_camera) / np.square(to_camera).sum(0)
+                    moved_px[row] = math.hypot(*(joint * _PX_PER_CHANGE).tolist())
             log_odds = float(features.dot(self._weights)) if visible[row] > 0 else _NO_FIT.log_odds
             estimate.fit = Fit(
                 covariance,
@@ -124,7 +124,10 @@ def _can_draw(start: Estimate) -> bool:
 
 
 def _to_camera(turn: Array, distance_m: float, focal_px: float) -> Array:
-    """Return the matrix that takes a change, as `solve` has it, to a shift in metres and a turn in the real camera."""
+    """Return the matrix that takes a change, as `solve` has it, to a shift in metres and a turn in the real camera.
+
+    Its columns are orthogonal.
+    """
     matrix, pixel_m = np.zeros((6, 6)), distance_m / focal_px
     matrix[:3, 3:], matrix[3:, :3] = turn * (pixel_m, pixel_m, distance_m), turn
     return matrix
@@ -133,8 +136,11 @@ def _to_camera(turn: Array, distance_m: float, focal_px: float) -> Array:
 def _turn_variance(estimate: Estimate, covariance: Array) -> float:
     """Sum the variances of the turns that matter. A spin that changes nothing does not."""
     turns, spin_axis = covariance[3:, 3:], estimate.obj.spec.symmetry.spin_axis
-    axis = estimate.rotation.dot(spin_axis or (0, 0, 0))
-    return max(float(turns.trace() - axis.dot(turns).dot(axis)), 0.0)
+    variance = sum(turns.diagonal().tolist())
+    if spin_axis:
+        axis = estimate.rotation.dot(spin_axis)
+        variance -= axis.dot(turns).dot(axis)
+    return max(float(variance), 0.0)
 
 
 def _softened(log_odds: float) -> float:

@@ -7,6 +7,7 @@ the middle's shift in x and y in pixels, and the share by which its distance gro
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from posert.arrays import Array
@@ -48,17 +49,26 @@ def solve_cells(cells: Array, focal_px: Array, outputs: Mapping[str, Array], wei
     """Take one damped Gauss-Newton step on the cells' offsets, reweighted once against outliers."""
     count = len(cells)
     system = np.concatenate([jacobians(cells, focal_px), outputs["offsets"][:, None]], 1)
-    root = outputs["root"].reshape(count, 1, 2, 2, -1) * weights[:, None, None, None]
+    root = (outputs["root"] * weights[:, None]).reshape(count, 1, 2, 2, -1)
     system = root[:, :, :, 0] * system[:, :, :1] + root[:, :, :, 1] * system[:, :, 1:]  # (n, 7, 2, cells) whitened
-    flat, share = system.reshape(count, 7, -1), independent_share(outputs["fit"][:, 2:, None].astype(float))
-    normal = flat[:, :6] @ flat.transpose(0, 2, 1) * share
-    change = np.linalg.solve(normal[..., :6] + _PRIOR, normal[..., 6:])
-    misfit = np.square(flat[:, 6:] - change.astype(np.float32).transpose(0, 2, 1) @ flat[:, :6])
-    misfit = misfit.reshape(count, 2, -1).sum(1)
+    flat, share = system.reshape(count, 7, -1), independent_share(outputs["fit"][:, 2:, None])
+    change, _ = _damped(flat[:, :6] @ flat.transpose(0, 2, 1) * share)
+    errors = np.square(flat[:, 6:] - change[:, None].astype(np.float32) @ flat[:, :6]).reshape(count, 2, -1)
+    misfit = errors[:, 0] + errors[:, 1]
     trust = (_TAILS + 2) / (_TAILS + 2 + misfit)
     normal = (system[:, :6] * trust[:, None, None]).reshape(count, 6, -1) @ flat.transpose(0, 2, 1) * share
-    covariance = np.linalg.inv(normal[..., :6] + _PRIOR)
-    return Step((covariance @ normal[..., 6:])[..., 0], covariance, misfit.sum(1) / (weights.sum(1) + 1))
+    return Step(*_damped(normal), misfit.sum(1) / (weights.sum(1) + 1))
+
+
+def _damped(normal: Array) -> tuple[Array, Array]:
+    """Solve (n, 6, 7) normal equations with the prior. Returns the changes, and their covariances."""
+    covariance = np.array([inverse(information) for information in normal[..., :6] + _PRIOR])
+    return (covariance @ normal[..., 6:])[..., 0], covariance
+
+
+def inverse(matrix: Array) -> Array:
+    """Invert an information matrix, for a third of numpy's cost. A covariance may be so small as to seem singular."""
+    return cv2.invert(matrix)[1]
 
 
 def independent_share(output: Array) -> Array:
