@@ -13,6 +13,10 @@ from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.pose import Pose
 
+_UNMOVED = np.eye(6)
+# For an arm along each axis, how a turn about the middle shifts the origin.
+_LEVERS = np.array([np.kron([[0, 1], [0, 0]], np.cross(_UNMOVED[:3, :3], axis)).ravel() for axis in np.eye(3)])
+
 
 def as_pose(estimate: Estimate, observation: Observation, *, is_known: bool = True) -> Pose:
     """Return a pose that shares no array with anything else."""
@@ -26,10 +30,9 @@ def as_pose(estimate: Estimate, observation: Observation, *, is_known: bool = Tr
     arm_m = rotation.dot(shape.centre_m)
     if fit is None:
         return Pose(label, estimate.score, box, rotation, quaternion, estimate.centre_m - arm_m)
-    (x, y, z), to_origin = arm_m.tolist(), np.eye(6)
-    to_origin[:3, 3:] = (0, -z, y), (z, 0, -x), (-y, x, 0)
+    to_origin = _UNMOVED + arm_m.dot(_LEVERS).reshape(6, 6)
     covariance = to_origin.dot(fit.covariance).dot(to_origin.T)
-    covariance = (covariance + covariance.T) / 2
+    covariance = (covariance + covariance.T) * 0.5
     return Pose(
         label,
         estimate.score,

@@ -10,7 +10,7 @@ from posert.runtime.pipeline import Pipeline
 from posert.runtime.track.capture import Capture
 from posert.runtime.track.following import follow
 from posert.runtime.track.search import Query, search
-from posert.runtime.track.state import TrackState, take_in
+from posert.runtime.track.state import TrackState
 
 _FIRST_GAP_S, _MOST_KEPT = 0.05, 8
 
@@ -100,13 +100,13 @@ class BackgroundSearch:
 
 def _as_tracks(found: Sequence[Estimate], capture: Capture) -> Finds:
     measured = {TrackState(0, estimate): estimate for estimate in found}
-    take_in(list(measured), measured, capture)
+    TrackState.take_in(list(measured), measured, capture)
     return {state: estimate.score for state, estimate in measured.items()}
 
 
 def _caught_up(pipeline: Pipeline, finds: Finds, missed: Sequence[Capture]) -> Finds:
     for capture in missed:
-        take_in(list(finds), follow(pipeline, capture, list(finds)), capture)
+        TrackState.take_in(list(finds), follow(pipeline, capture, list(finds)), capture)
     return {state: score for state, score in finds.items() if not state.misses}
 
 

@@ -16,7 +16,8 @@ class Capture(NamedTuple):
 
     observation: Observation
     time_s: float
-    base_from_camera: Array
+    base_from_camera: Array | None
+    """None if the camera's frame is the base frame."""
 
     def kept(self) -> Capture:
         """Return a copy that outlasts the call, since the caller may reuse its buffers."""

@@ -12,8 +12,8 @@ from posert.runtime.repeats import is_repeat
 from posert.runtime.track.capture import Capture
 from posert.runtime.track.state import TrackState
 
-_MOST_STEPS = 5
-_FOLLOWED_PX = 1.0  # the next frame takes up what a step this small leaves undone
+_MOST_STEPS = 3
+_FOLLOWED_PX = 3.0  # a step leaves under a tenth of itself undone, which the next frame takes up
 _LEAD_SCORE = 0.05
 
 

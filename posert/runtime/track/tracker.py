@@ -27,7 +27,7 @@ from posert.runtime.track.capture import Capture, SearchTiming
 from posert.runtime.track.following import can_follow, follow
 from posert.runtime.track.schedule import Schedule
 from posert.runtime.track.search import Boxes, can_start_track, is_better, search
-from posert.runtime.track.state import TrackState, take_in
+from posert.runtime.track.state import TrackState
 
 _FORGET_S = 5.0
 _LIVE_WITHIN_S, _PAUSE_S = 1.0, 0.5
@@ -63,7 +63,8 @@ class Tracker:
         self._estimator, self._is_live, self._schedule = estimator, live, Schedule(detect_every)
         self._states: list[TrackState] = []
         self._ids, self._lock = itertools.count(1), ForkSafeLock()
-        self._base_from_camera, self._idle_since = np.eye(4), -math.inf
+        self._base_from_camera: Array | None = None
+        self._idle_since = -math.inf
         self._background: BackgroundSearch | None = None
 
     def update(
@@ -102,7 +103,7 @@ class Tracker:
             measured = follow(pipeline, capture, states)
             self._schedule.note(self._states, measured, None if boxes is None else Boxes(boxes, objects))
             self._search(pipeline, capture, measured, timing)
-            take_in(self._states, measured, capture)
+            TrackState.take_in(self._states, measured, capture)
 
             self._states = [s for s in self._states if s.misses < 2 or abs(now_s - s.seen_s) < _FORGET_S]
             self._idle_since = time.monotonic()
