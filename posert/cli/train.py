@@ -27,6 +27,7 @@ from posert.files import check_output
 
 if TYPE_CHECKING:
     from posert.cli.outputs import Objects
+    from posert.train.verdict.trial import Trial
 
 _log = logging.getLogger(__name__)
 
@@ -68,8 +69,9 @@ def main() -> None:
     "--generated-share", type=click.FloatRange(0.02, 0.9), default=0.15, help="Of each batch; see the manual."
 )
 @click.option("--width", type=click.IntRange(4, 128), default=32, help="Channels of the networks' first layers.")
+@click.option("--verdict/--no-verdict", default=True, help="End by testing the model on held-out pictures.")
 @guarded
-def descriptor(output: Path, start_from: Path | None, from_scratch: bool, **given: Any) -> None:
+def descriptor(output: Path, start_from: Path | None, from_scratch: bool, verdict: bool, **given: Any) -> None:
     """Train on particular objects, from meshes, posed photographs or both.
 
     \b
@@ -88,7 +90,10 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, **give
 
     budget = Budget(**_take(given, Budget))
     start_from = None if from_scratch else start_from or BUILT_IN
-    train_descriptor(DescriptorRecipe(sources, start_from=start_from, **given), budget, output, started_at)
+    recipe = DescriptorRecipe(sources, start_from=start_from, **given)
+    if trial := train_descriptor(recipe, budget, output, started_at, judged=verdict):
+        minutes = (time.monotonic() - started_at) / 60 if budget.steps else budget.minutes
+        _judge(output, trial, minutes, had_backgrounds=recipe.backgrounds is not None)
     _done(output, started_at)
 
 
@@ -156,6 +161,15 @@ def refiner(output: Path, meshes: list[str], units: str | None, about: str, **gi
 
     train_refiner(RefinerRecipe(sources, about), Budget(**given), output, started_at)
     _done(output, started_at)
+
+
+def _judge(checkpoint: Path, trial: Trial, minutes: float, *, had_backgrounds: bool) -> None:
+    from posert.export.checkpoint import export_checkpoint
+    from posert.train.verdict.wording import verdict
+
+    _log.info("Saved %s. Testing it", checkpoint)
+    records = trial.run(export_checkpoint(checkpoint)[0])
+    _log.info("%s", verdict(records, minutes, had_backgrounds=had_backgrounds))
 
 
 def _check_outputs(output: Path, inputs: list[Path | None], objects: Callable[[], Objects], *, force: bool) -> None:

@@ -1,6 +1,5 @@
 """Bringing a network that was trained with other code."""
 
-import itertools
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import onnx
 from posert.arrays import Array
 from posert.backends.cpu import CpuRunner
 from posert.calib.samples import Samples
-from posert.data.sample import is_held_out
 from posert.errors import BackendError, InputError, ModelError
 from posert.export import wrapping
 from posert.geometry import rotations
@@ -98,16 +96,15 @@ def _descriptor(graph: bytes, size_px: int, sources: Sources, upright: bool) -> 
     tests.append((strangers, np.tile(rotations.IDENTITY, (len(strangers), 1)), -1))
     images, turns = (np.concatenate([test[part] for test in tests]) for part in (0, 1))
     truth = np.concatenate([np.full(len(crops), index) for crops, _, index in tests])
-    counts = [len(training_object.photographs) for training_object in training_objects]
+    held_out = [training_object.held_out for training_object in training_objects]
     model = Model(Settings("descriptor", size_px), tuple(objects), {("pose", "fp32"): graph})
     samples = Samples(images[:: len(images) // _MOST_SAMPLES + 1])
-    return calibrate(model, counts, network(images), truth, turns), {"pose": samples}
+    return calibrate(model, held_out, network(images), truth, turns), {"pose": samples}
 
 
 def _test_crops(training_object: TrainingObject, size_px: int, upright: bool) -> list[tuple[Array, Array]]:
     """Return views that the codebook is judged without: held-out photographs, and renders off its grid."""
-    held_out = list(itertools.compress(training_object.photographs, is_held_out(len(training_object.photographs))))
-    batches = list(photographed_crops(held_out, size_px))
+    batches = list(photographed_crops(training_object.held_out_photographs(), size_px))
     if training_object.mesh is not None:
         from posert.render.raycast import Renderer
 

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from posert.arrays import Array
 from posert.data.datasets import read_dataset
-from posert.data.sample import select
+from posert.data.sample import is_held_out, select
 from posert.errors import InputError
 from posert.geometry.symmetry import Symmetry
 from posert.onboarding.training_object import TrainingObject
@@ -58,13 +59,14 @@ class Sources:
         if not labels:
             raise InputError("There is nothing to learn from. Pass --mesh FILE or --data CSV.")
         stated = _by_label(self.symmetries, labels, "--symmetry")
-        training_objects = []
+        images = dict.fromkeys(sample.image for sample in sorted(samples, key=lambda sample: sample.label))
+        held_out, training_objects = frozenset(compress(images, is_held_out(len(images)))), []
         for label in labels:
             symmetry = _symmetry(stated.get(label, stated.get("")), meshes.get(label))
             photographs = tuple(sample for sample in samples if sample.label == label)
             if photographs or stated.get(label, stated.get("")) != "none":
                 _log.info("%s: %d photographs, symmetry: %s", label, len(photographs), symmetry)
-            training_objects.append(TrainingObject(label, symmetry, meshes.get(label), photographs))
+            training_objects.append(TrainingObject(label, symmetry, meshes.get(label), photographs, held_out))
         return training_objects
 
     def _read_meshes(self) -> dict[str, Mesh]:

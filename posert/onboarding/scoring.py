@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from posert.arrays import Array, sigmoid
 from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import FaissSearch
-from posert.data.sample import is_held_out
 from posert.model.manifest import SCORE_FEATURES
 from posert.model.model import Model, ObjectModel
 from posert.runtime.predict.descriptor import CODEBOOK_FEATURES, DescriptorDecoder
@@ -46,14 +45,14 @@ def fit_score(features: Array, is_right: Array) -> tuple[float, ...]:
 
 
 def calibrate(
-    model: Model, photographs: Sequence[int], outputs: Mapping[str, Array], truth: Array, truth_xyzw: Array
+    model: Model, held_out: Sequence[Array], outputs: Mapping[str, Array], truth: Array, truth_xyzw: Array
 ) -> Model:
     """Fit a descriptor model's blending and scores on its outputs for held-out crops.
 
-    Each codebook ends with its number of `photographs`. `truth` is each crop's object, or any other number for none.
+    `held_out` marks each object's photographs. `truth` is each crop's object, or any other number for none.
     """
     objects = model.objects
-    probed = [_without_held_out(obj.codebook, count) for obj, count in zip(objects, photographs, strict=True)]
+    probed = [without_held_out(obj.codebook, marks) for obj, marks in zip(objects, held_out, strict=True)]
     search, trials = FaissSearch(probed), []
     for trust in (0.0, 0.5, 0.75, 1.0):
         trial = [
@@ -69,7 +68,9 @@ def calibrate(
     _, trust, error, match = min(trials, key=lambda trial: trial[0])
     if len(ours := error[(truth >= 0) & (truth < len(objects))]):
         share = (ours < RIGHT_DEG).mean() * 100
-        _log.info("Held out, refined: median %.1f deg, %.0f%% under %.0f", np.median(ours), share, RIGHT_DEG)
+        _log.info(
+            "Held-out crops, by the codebook: median %.1f deg, %.0f%% under %.0f", np.median(ours), share, RIGHT_DEG
+        )
     weights = fit_score(match.features, error < RIGHT_DEG)
     specs = [replace(obj.spec, regression_trust=trust, score_weights=weights) for obj in objects]
     settings = replace(
@@ -83,8 +84,8 @@ def calibrate(
     )
 
 
-def _without_held_out(codebook: Codebook | None, photographs: int) -> Codebook:
-    """Drop the held-out photographs from a codebook, so that they cannot find themselves."""
+def without_held_out(codebook: Codebook | None, held_out: Array) -> Codebook:
+    """Drop the held-out photographs from a codebook, which ends with them all, so that they cannot find themselves."""
     assert codebook is not None
-    kept = np.concatenate([np.ones(len(codebook) - photographs, bool), ~is_held_out(photographs)])
-    return Codebook.of(codebook.descriptors()[kept], codebook.quaternions_xyzw()[kept]) if photographs else codebook
+    kept = np.concatenate([np.ones(len(codebook) - len(held_out), bool), ~held_out])
+    return Codebook.of(codebook.descriptors()[kept], codebook.quaternions_xyzw()[kept]) if held_out.any() else codebook

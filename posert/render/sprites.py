@@ -33,11 +33,18 @@ class Sprites(NamedTuple):
     """(n,) from the camera to the object's middle; 0 if unknown."""
 
 
-def draw_sprites(mesh: Mesh, views_xyzw: Array, size_px: int, seed: int, supersample: int = 1) -> Sprites:
+def draw_sprites(
+    mesh: Mesh,
+    views_xyzw: Array,
+    size_px: int,
+    seed: int,
+    supersample: int = 1,
+    range_radii: tuple[float, float] = (4, 24),
+) -> Sprites:
     """Draw a mesh at each rotation, from near and from far."""
     renderer, rng = Renderer(mesh), np.random.default_rng(seed)
     pixels, outlines, axes, half_sides = [], [], [], []
-    distances = 4 * 6 ** rng.random(len(views_xyzw))
+    distances = range_radii[0] * (range_radii[1] / range_radii[0]) ** rng.random(len(views_xyzw))
     for view, distance in zip(views_xyzw, distances.tolist(), strict=True):
         shot = close_up(renderer, view, distance, size_px, supersample)
         surface, half_side = shot.surface, size_px / 2 / shot.camera.fx

@@ -45,6 +45,8 @@ def _members(value: object) -> list[object] | None:
         return [*read_dataset(value, "train", need_poses=False)] if is_labelled(value) else _folder(value)
     if is_dataclass(value):
         return [getattr(value, field.name) for field in fields(value)]
+    if isinstance(value, frozenset):  # the held-out images, which follow from the rest
+        return []
     if isinstance(value, Mapping):
         return [*value.items()]
     return [*value] if isinstance(value, list | tuple) else None

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 
 from posert.arrays import Network
 from posert.data.datasets import PREVIEW_SUFFIX, list_photographs
+from posert.data.sample import is_held_out
 from posert.errors import InputError
 from posert.geometry.symmetry import Symmetry, stack_groups
 from posert.model.manifest import ObjectSpec, Settings
@@ -33,6 +35,7 @@ from posert.train.quaternions import multiply
 from posert.train.synth.crops import Crops
 from posert.train.synth.scenes import stage_scenes
 from posert.train.synth.training_set import TrainingSet
+from posert.train.verdict.trial import Trial
 from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
@@ -59,26 +62,38 @@ class DescriptorRecipe:
     about: str = ""
 
 
-def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
-    """Train, build the codebooks, calibrate the score and write a checkpoint."""
+def train_descriptor(
+    recipe: DescriptorRecipe, budget: Budget, output: Path, started_at: float | None = None, *, judged: bool = True
+) -> Trial | None:
+    """Train, build the codebooks, calibrate the score and write a checkpoint.
+
+    If the model is to be `judged`, time is left for that, and the first process returns the trial.
+    """
     run = Run(output, budget, recipe, started_at)
     on_gpu, training_objects = run.on_gpu, recipe.sources.read()
     photographs = list_photographs(recipe.backgrounds) if recipe.backgrounds else []
+    is_unseen = is_held_out(len(photographs))
     start = Start(recipe.start_from, [training_object.label for training_object in training_objects])
     if recipe.keep_pose and not (recipe.detector and start.has_same_objects):
         raise InputError("--keep-pose trains only a detector, for a --start-from model of the same objects in order.")
 
     def make_training_set(scale: float) -> TrainingSet:
         return TrainingSet(
-            training_objects, photographs, scale, budget.seed, run.device, upright=recipe.upright, rgbd=recipe.rgbd
+            training_objects,
+            list(compress(photographs, ~is_unseen)),
+            scale,
+            budget.seed,
+            run.device,
+            upright=recipe.upright,
+            rgbd=recipe.rgbd,
         )
 
     if run.rank == 0:
         _preview(make_training_set(0), training_objects, output.with_suffix(PREVIEW_SUFFIX))
-    # A short run sees few samples, so it needs less material, and a coarser codebook serves it.
+    # A short run sees few samples, so it needs less material.
     effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (2 if on_gpu else 10), 1)
     training_set = make_training_set(effort * (8 if on_gpu else 1))
-    spacing_deg = SPACING_DEG / min(max(effort * 4, 0.1), 1) ** (1 / 3)
+    trial = Trial(training_objects, list(compress(photographs, is_unseen)), round(24 + 24 * effort), recipe.upright)
     detection = DetectorTraining(training_objects, training_set, recipe.width, run.device) if recipe.detector else None
     detection = detection if detection and detection.classes else None
 
@@ -104,7 +119,11 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
         small_network_optimisers(network, init_mode),
         lambda: _regression_score(objective, held_out),
     )
-    reserve_s = _finishing_time_s(network, training_objects, held_out, spacing_deg)
+    reserve_s = _finishing_time_s(network, training_objects, held_out) + judged * trial.expected_s
+    if not budget.steps and reserve_s > 30 * budget.minutes:
+        _log.warning(
+            "Finishing takes about %.1f minutes, which leaves little to train in. Raise --minutes.", reserve_s / 60
+        )
     if not recipe.keep_pose:
         run.fit(stage, _POSE_SHARE if detection else 1.0, reserve_s)
     elif init_mode != "refine":
@@ -124,14 +143,13 @@ def train_descriptor(recipe: DescriptorRecipe, budget: Budget, output: Path, sta
             second_look="turned" if training_set.turns == 4 else None,
             about=recipe.about,
         )
-        exact = as_runtime_network(folded(network))
-        model = Model(settings, _learn_objects(exact, training_objects, classes, recipe, spacing_deg))
+        exact = _encoder(network)
+        model = Model(settings, _learn_objects(exact, training_objects, classes, recipe))
         truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
-        model = calibrate(
-            model, [len(s.photographs) for s in training_objects], exact(as_uint8(held_out.images)), *truth
-        )
+        model = calibrate(model, [each.held_out for each in training_objects], exact(as_uint8(held_out.images)), *truth)
         save_checkpoint(Checkpoint(model, networks, samples), output)
     run.close()
+    return trial if judged and run.rank == 0 else None
 
 
 def _preview(training_set: TrainingSet, training_objects: Sequence[TrainingObject], path: Path) -> None:
@@ -147,6 +165,11 @@ def _preview(training_set: TrainingSet, training_objects: Sequence[TrainingObjec
     _log.info("Training pictures: %s", path)
 
 
+def _encoder(network: DescriptorNet) -> Network:
+    """With its batch norms folded away, training mode only selects the quicker convolutions."""
+    return as_runtime_network(folded(network).train())
+
+
 def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
     known = len(objective.groups_xyzw) - 1
     rows = ((held_out.objects >= 0) & (held_out.objects < known)).nonzero()[:, 0]
@@ -157,16 +180,14 @@ def _regression_score(objective: DescriptorObjective, held_out: Crops) -> str:
     return f"median {error.median():.1f} deg, {(error < RIGHT_DEG).float().mean():.0%} under {RIGHT_DEG:.0f}"
 
 
-def _finishing_time_s(
-    network: DescriptorNet, training_objects: Sequence[TrainingObject], held_out: Crops, spacing_deg: float
-) -> float:
+def _finishing_time_s(network: DescriptorNet, training_objects: Sequence[TrainingObject], held_out: Crops) -> float:
     """Estimate, generously, how long the codebooks and the score will take."""
-    encode, crops = as_runtime_network(folded(network)), as_uint8(held_out.images[:30])
+    encode, crops = _encoder(network), as_uint8(held_out.images[:30])
     encode(crops)
     began = time.monotonic()
     encode(crops)
     per_crop_s = (time.monotonic() - began) / len(crops) + 4e-4
-    views = 8 * np.pi**2 / np.radians(spacing_deg) ** 3
+    views = 8 * np.pi**2 / np.radians(SPACING_DEG) ** 3
     count = sum(
         views * (training_object.mesh is not None) + 2 * len(training_object.photographs)
         for training_object in training_objects
@@ -179,12 +200,11 @@ def _learn_objects(
     training_objects: Sequence[TrainingObject],
     classes: dict[str, int],
     recipe: DescriptorRecipe,
-    spacing_deg: float,
 ) -> tuple[ObjectModel, ...]:
     _log.info("Building codebooks")
     objects = []
     for head, training_object in enumerate(training_objects):
-        crops = training_object.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=spacing_deg)
+        crops = training_object.posed_crops(CROP_PX, upright=recipe.upright, rgbd=recipe.rgbd, spacing_deg=SPACING_DEG)
         spec = ObjectSpec(training_object.label, head, classes.get(training_object.label), training_object.symmetry)
         objects.append(ObjectModel(spec, build_codebook(network, crops), training_object.shape()))
     return tuple(objects)

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from posert.arrays import Array
-from posert.data.images import image_size
 from posert.geometry import boxes
 from posert.onboarding.training_object import TrainingObject
 from posert.train.batch_reuse import BatchReuse
@@ -24,7 +23,6 @@ from posert.train.synth.scenes import Scenes, stage_scenes
 from posert.train.synth.training_set import TrainingSet
 from posert.train.warm_start import Start
 
-_SMALLEST_FRAME_PX = 200  # smaller photographs are ready-made crops, with nothing to find
 _TILES_PX = (128, 192, 160, 256, 160)  # small scenes are cheap; large ones hold near objects
 
 
@@ -34,19 +32,13 @@ class DetectorTraining:
     def __init__(
         self, training_objects: Sequence[TrainingObject], training_set: TrainingSet, width: int, device: torch.device
     ) -> None:
-        framed = [
-            sample
-            for training_object in training_objects
-            for sample in training_object.photographs
-            if sample.box_xyxy is not None and min(image_size(sample.image)) >= _SMALLEST_FRAME_PX
-        ]
-        labels = {sample.label for sample in framed}
+        labels = {each.label for each in training_objects if each.full_frames()}
         self.classes = {
             s.label: index for index, s in enumerate(training_objects) if s.mesh is not None or s.label in labels
         }
         self.network = placed(DetectorNet(len(training_objects), width), device)
         self._training_set = training_set
-        self._frames = Frames(framed, self.classes, max(INPUT_WH), device) if framed else None
+        self._frames = Frames(training_objects, self.classes, max(INPUT_WH), device) if labels else None
 
     def stage(self, run: Run, start: Start, pose: DescriptorNet, clutter_weight: float) -> Stage:
         """Return its training stage, on the features of a trained pose network."""

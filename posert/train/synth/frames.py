@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from posert.data.images import read_image
-from posert.data.sample import Sample, by_frame, is_held_out
+from posert.data.sample import by_frame
+from posert.onboarding.training_object import TrainingObject
 from posert.runtime.detect.letterbox import letterbox
 from posert.train.detector.network import STRIDE_PX, cell_centres
 from posert.train.synth import sensor, warps
@@ -18,8 +19,11 @@ from posert.train.synth.scenes import Scenes
 class Frames:
     """Labelled full frames, at the detector's size, a few of them held out from training."""
 
-    def __init__(self, samples: Sequence[Sample], classes: Mapping[str, int], size_px: int, device: torch.device):
-        groups = by_frame(samples)
+    def __init__(
+        self, objects: Sequence[TrainingObject], classes: Mapping[str, int], size_px: int, device: torch.device
+    ):
+        groups = by_frame(sample for each in objects for sample in each.full_frames())
+        unseen = {sample for each in objects for sample in each.held_out_photographs()}
         images, boxes = [], np.zeros((len(groups), max(map(len, groups)), 5), np.float32) - 1
         for index, group in enumerate(groups):
             image = read_image(group[0].image)
@@ -28,8 +32,8 @@ class Frames:
             boxes[index, : len(group)] = [[*sample.box_in(image) * scale, classes[sample.label]] for sample in group]
         self._images = torch.from_numpy(np.array(images)).to(device).permute(0, 3, 1, 2)
         self._boxes = torch.from_numpy(boxes).to(device)
-        held = torch.from_numpy(is_held_out(len(groups))).to(device)
-        self._trained = (~held).nonzero()[:, 0]
+        held = torch.tensor([unseen.issuperset(group) for group in groups], device=device)
+        self._trained = (~held | held.all()).nonzero()[:, 0]
         self._held_out = held.nonzero()[:, 0] if held.any() else self._trained
 
     def __call__(self, count: int, size_px: int, *, held_out: bool = False) -> Scenes:

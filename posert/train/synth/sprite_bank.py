@@ -24,7 +24,16 @@ _VIEWS_PER_JOB = 500
 class SpriteBank:
     """The sprites of several objects, a few of each held out from training."""
 
-    def __init__(self, sprites: Sequence[Sprites], objects: Sequence[int], plain: Sequence[bool], device: torch.device):
+    def __init__(
+        self,
+        sprites: Sequence[Sprites],
+        objects: Sequence[int],
+        plain: Sequence[bool],
+        device: torch.device,
+        held_out: Sequence[Array] = (),
+    ):
+        """`held_out` marks each object's sprites, where the usual few will not do."""
+
         def joined(arrays: Sequence[Array]) -> Tensor:
             return torch.cat([torch.from_numpy(array).to(device) for array in arrays])
 
@@ -37,7 +46,7 @@ class SpriteBank:
         self.is_plain = torch.tensor(plain).repeat_interleave(counts).to(device)
         """Whether the mesh has no colour of its own."""
         self.is_photographed = self.pixels.shape[1] == 4
-        held = torch.from_numpy(np.concatenate([is_held_out(count) for count in counts.tolist()]))
+        held = torch.from_numpy(np.concatenate(held_out or [is_held_out(count) for count in counts.tolist()]))
         self.trained = (~held).nonzero()[:, 0].to(device)
         self.held_out = held.nonzero()[:, 0].to(device) if held.any() else self.trained
         self.partners = self._find_partners(held.to(device), counts.tolist())

@@ -98,7 +98,8 @@ class TrainingSet:
         if photographs:
             most = None if scale else 16
             sprites = [cut_photographs(samples[:most], CROP_PX, rgbd=rgbd) for samples in photographs.values()]
-            self.photographed = SpriteBank(sprites, list(photographs), [False] * len(sprites), device)
+            held_out = [training_objects[index].held_out for index in photographs] if scale else []
+            self.photographed = SpriteBank(sprites, list(photographs), [False] * len(sprites), device, held_out)
 
     def pairs(self, count: int, generated_share: float, *, held_out: bool = False) -> Crops:
         """Return about `count` crops, in pairs of near views."""
