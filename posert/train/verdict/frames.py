@@ -15,7 +15,7 @@ from posert.data.sample import by_frame
 from posert.geometry import boxes, rotations
 from posert.geometry.camera import Camera
 from posert.onboarding.training_object import TrainingObject
-from posert.render.sprites import RELIEF_RANGE, Sprites, draw_sprites
+from posert.render.sprites import Sprites, draw_sprites
 from posert.train.pictures import as_uint8
 from posert.train.synth import sensor
 from posert.train.synth.lighting import light, light_layers
@@ -133,7 +133,9 @@ class _Canvas:
         half_side, step = drawn.half_sides[view], 2 / _SPRITE_PX
         to_rays = np.diag([half_side * step] * 2 + [1])
         to_rays[:2, 2] = (step / 2 - 1 - drawn.axes[view]) * half_side
-        depth_m = distance_m * facing[2, 2] * (1 + 2 * half_side * sprite[3] / sprite[4].clip(1 / RELIEF_RANGE))
+        across, down, first = facing[2] @ to_rays  # the frame's z, for each unit of the sprite's
+        tilt = np.add.outer(down * np.arange(_SPRITE_PX), across * np.arange(_SPRITE_PX)) + first
+        depth_m = distance_m * tilt * (1 + 2 * half_side * sprite[3] / sprite[4].clip(1e-3))
         return self._paste(sprite, _CAMERA.matrix @ facing @ to_rays, depth_m, owner)
 
     def _paste(self, sprite: Array, to_frame: Array, depth_m: Array, owner: int) -> int:
