@@ -25,9 +25,11 @@ from posert.train.detector.network import DetectorNet, cell_centres
 from posert.train.pictures import as_runtime_network, as_uint8
 from posert.train.synth.scenes import stage_scenes
 from posert.train.synth.training_set import TrainingSet
-from tests.world import BOX, CAMERA, argv, command, random_shots, scene_of, write_labelled
+from tests.in_process import called
+from tests.world import BOX, CAMERA, argv, random_shots, scene_of, write_labelled
 
-QUICK = "descriptor", "--mesh", BOX, "--from-scratch", "--width", 4, "--no-detector", "--device", "cpu"
+QUICK_END = "--symmetry", "z+x2", "--no-verdict"  # a cylinder has few distinct views, so its codebook is soon built
+QUICK = "descriptor", "--mesh", BOX, "--from-scratch", "--width", 4, "--no-detector", "--device", "cpu", *QUICK_END
 
 
 @pytest.fixture(scope="module")
@@ -40,9 +42,20 @@ def test_a_mesh_is_enough_to_find_and_pose_an_object(trained, tmp_path):
     assert cv2.imread(str(trained.with_suffix(".preview.png"))).std() > 20
     assert torch.load(trained, weights_only=True)["posert"] == 2
     labels = write_labelled(tmp_path, random_shots(20))
-    report = json.loads(command("eval", trained.with_suffix(".pose"), "--data", labels, "--json").stdout)
+    report = json.loads(called("eval", trained.with_suffix(".pose"), "--data", labels, "--json").stdout)
     assert report["refined"]["table"]["(all)"]["median_deg"] < 10
     assert report["detected"]["table"]["(all)"]["recall"] > 0.8
+
+
+def test_training_ends_with_a_verdict(trained):
+    said = trained.with_suffix(".log").read_text()
+    assert int(re.search(r"paper_box +renders +(\d+)% of", said)[1]) > 80
+    assert "Verdict:" in said and "Renders flatter" in said
+
+
+def test_a_short_run_has_the_codebook_of_a_long_one(trained, estimator):
+    (ours,), built_in = load_checkpoint(trained).model.objects, estimator.model.objects
+    assert len(ours.codebook) == len(built_in[estimator.labels.index("paper_box")].codebook)
 
 
 def test_training_crops_carry_the_labels_that_the_runtime_expects(estimator, training_set):
@@ -81,8 +94,9 @@ def test_the_detector_reads_the_pose_networks_features(channels):
 
 def test_keep_pose_trains_only_the_detector(trained, tmp_path):
     keep = "train", "descriptor", "--mesh", BOX, "--keep-pose", "--steps", 5, "-o", tmp_path / "a.pt"
-    assert "same objects" in command(*keep, status=2).stderr
-    command(*keep, "--start-from", trained.with_suffix(".pose"))
+    keep += QUICK_END
+    assert "same objects" in called(*keep, status=2).stderr
+    called(*keep, "--start-from", trained.with_suffix(".pose"))
     before, after = (load_checkpoint(path) for path in (trained, tmp_path / "a.pt"))
     crops = before.samples["pose"][:16]
     a, b = (as_runtime_network(each.networks["pose"])(crops)["descriptor"] for each in (before, after))
@@ -93,14 +107,14 @@ def test_keep_pose_trains_only_the_detector(trained, tmp_path):
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
     often = "import posert.train.loop\nposert.train.loop._SAVE_EVERY_S = 0"
     whole, killed = tmp_path / "whole.pt", tmp_path / "killed.pt"
-    command("train", *QUICK, "--steps", 18, "-o", whole)
+    called("train", *QUICK, "--steps", 18, "-o", whole)
     with subprocess.Popen(argv("train", *QUICK, "--steps", 18, "-o", killed, prelude=often)) as first:
         while not (tmp_path / "killed.pt.resume").exists():
             assert first.poll() is None
             time.sleep(0.02)
         first.kill()
-    assert "other data or options" in command("train", *QUICK, "--steps", 19, "-o", killed, status=2).stderr
-    assert "Resuming" in command("train", *QUICK, "--steps", 18, "-o", killed).stderr
+    assert "other data or options" in called("train", *QUICK, "--steps", 19, "-o", killed, status=2).stderr
+    assert "Resuming" in called("train", *QUICK, "--steps", 18, "-o", killed).stderr
     a, b = (load_checkpoint(path).networks["pose"].state_dict() for path in (whole, killed))
     assert all(torch.equal(a[name], b[name]) for name in a)
     assert not list(tmp_path.glob("*.resume"))
@@ -120,8 +134,9 @@ def test_two_processes_train_under_torchrun(tmp_path):
 
 def test_meshes_and_labelled_frames_mix_with_depth_as_an_input(tmp_path, shot):
     labels = write_labelled(tmp_path / "data", random_shots(20), "photographed", depth=True)
-    command("train", "descriptor", "--mesh", BOX, "--data", labels, "--rgbd", "--steps", 6, "-o", tmp_path / "a.pt")
-    command("export", tmp_path / "a.pt", "--precision", "fp32")
+    given = "--mesh", BOX, "--data", labels, "--rgbd", "--steps", 6, *QUICK_END
+    called("train", "descriptor", *given, "-o", tmp_path / "a.pt")
+    called("export", tmp_path / "a.pt", "--precision", "fp32")
     with PoseEstimator(tmp_path / "a.pose") as estimator:
         assert [obj.spec.detector_class for obj in estimator.model.objects] == [0, 1]
         poses = estimator.estimate(shot.image, [shot.box] * 2, estimator.labels, CAMERA, shot.depth_m)

@@ -9,7 +9,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from posert import InputError, PoseEstimator
 from posert.train.viewpoint.loss import Viewed, ViewpointObjective, reverse_gradient, structure_aware_loss
 from posert.train.viewpoint.network import AngleDecoder, ViewpointNet
-from tests.world import ROOT, command, random_shots, write_labelled
+from tests.in_process import called
+from tests.world import ROOT, random_shots, write_labelled
 
 
 def bump(centre_deg):
@@ -83,10 +84,10 @@ def test_the_commands_take_any_categories_from_training_to_metrics(tmp_path):
         (tmp_path / "cad" / name).mkdir(parents=True)
         trimesh.creation.box((1, 2, 3)).export(tmp_path / "cad" / name / "01.off")
     common = "viewpoint", "--data", *data, "--no-pretrained", "--steps", 1
-    command("train", *common, "--no-renders", "-o", tmp_path / "teacher.pt")
-    command("train", *common, "--cad", tmp_path / "cad", "--teacher", tmp_path / "teacher.pt", "-o", tmp_path / "a.pt")
-    command("export", tmp_path / "a.pt", "--precision", "fp32")
-    report = json.loads(command("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
+    called("train", *common, "--no-renders", "-o", tmp_path / "teacher.pt")
+    called("train", *common, "--cad", tmp_path / "cad", "--teacher", tmp_path / "teacher.pt", "-o", tmp_path / "a.pt")
+    called("export", tmp_path / "a.pt", "--precision", "fp32")
+    report = json.loads(called("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
     assert report["labels_found"]["table"]["tin"]["class_accuracy"] > 0.8
     assert b"depth_net" not in PoseEstimator(tmp_path / "a.pose").model.graphs["pose", "fp32"]
 
