@@ -7,6 +7,8 @@ signatures of real bindings, and against the documented order of calls.
 import ctypes
 import re
 import threading
+import zlib
+from collections import Counter, defaultdict
 from enum import Enum
 from hashlib import sha256
 from types import ModuleType
@@ -15,6 +17,7 @@ import numpy as np
 from cuda.bindings import driver as real_driver
 
 from posert.backends.cpu import CpuRunner
+from posert.backends.cuda.runner import FRAME
 from tests.backends.tensorrt_rules import broken_rules
 
 _TYPES = {"bytes": ("Buffer", "buffer"), "tuple": ("tuple", "Dims"), "int": ("int", "SupportsInt"), "str": ("str",)}
@@ -31,6 +34,11 @@ class Driver:
     def __init__(self):
         self.memory, self.allocations, self.uncaptured = {}, 0, 0
         self.retained, self.thread = 0, _Thread()
+        self.calls, self.pinned, self.streams_made, self.streams_used = Counter(), set(), 0, set()
+        self.moved = Counter()
+        """Bytes copied, by where from and to: `device`, `pinned` or `pageable`."""
+        self.producers = defaultdict(list)
+        """The unfinished work of other libraries, by stream. It happens only once something waits for it."""
 
     def __getattr__(self, name):
         real = getattr(real_driver, name)  # fails for a name that CUDA lacks
@@ -40,12 +48,14 @@ class Driver:
         def call(*arguments):
             outside_context = name.startswith(("cuInit", "cuDevice", "cuDriver", "cuCtx"))
             assert outside_context or self.thread.depth, f"{name} needs a current context"
+            self.calls[name] += 1
             result = getattr(type(self), "_" + name[2:], lambda *_: 1)(self, *arguments)
             return (0, *result) if isinstance(result, tuple) else (0, result)
 
         return call
 
-    def submit(self, work):
+    def submit(self, work, stream):
+        self.streams_used.add(int(stream))
         self.uncaptured += self.thread.captured is None
         (self.thread.queue if self.thread.captured is None else self.thread.captured).append(work)
 
@@ -69,14 +79,41 @@ class Driver:
         self.memory[block.ctypes.data] = block
         return block.ctypes.data
 
+    def _MemHostAlloc(self, size, _):
+        self.pinned.add(address := self._MemAlloc(size))
+        return address
+
     def _MemFree(self, address):
         del self.memory[address]
+        self.pinned.discard(address)
 
-    def _MemcpyHtoDAsync(self, to, source, size, _):
-        assert size <= min(len(self.memory[to]), len(self.memory[source]))
-        self.submit(lambda: ctypes.memmove(to, source, size))
+    def _kind(self, address, size):
+        for start, block in list(self.memory.items()):
+            if start <= address < start + len(block):
+                assert address + size <= start + len(block)
+                return "pinned" if start in self.pinned else "device"
+        return "pageable"
 
-    _MemHostAlloc, _MemFreeHost, _MemcpyDtoHAsync = _MemAlloc, _MemFree, _MemcpyHtoDAsync
+    def _MemcpyAsync(self, to, source, size, stream):
+        route = self._kind(source, size), self._kind(to, size)
+        assert "device" in route
+        self.submit(lambda: (ctypes.memmove(to, source, size), self.moved.update({route: size})), stream)
+
+    _MemFreeHost, _MemcpyHtoDAsync, _MemcpyDtoHAsync = _MemFree, _MemcpyAsync, _MemcpyAsync
+
+    def _StreamCreate(self, _):
+        self.streams_made += 1
+        return 100 + self.streams_made
+
+    def _EventCreate(self, _):
+        return []
+
+    def _EventRecord(self, event, stream):
+        event += self.producers.pop(int(stream), [])
+
+    def _StreamWaitEvent(self, stream, event, _):
+        for work in event:
+            self.submit(work, stream)
 
     def _StreamSynchronize(self, _):
         assert self.thread.captured is None
@@ -96,8 +133,25 @@ class Driver:
     def _GraphInstantiate(self, graph, _):
         return graph
 
-    def _GraphLaunch(self, graph, _):
+    def _GraphLaunch(self, graph, stream):
+        self.streams_used.add(int(stream))
         self.thread.queue += graph
+
+
+_answers = {}
+
+
+def _by_rows(runner, inputs):
+    """Run each row that no test has run yet. Start-up repeats a few examples at every batch size, hundreds of times."""
+    frame = inputs.get(FRAME)
+    context, rows = (runner.digest, frame is None or zlib.crc32(frame)), []
+    for row in range(len(next(iter(inputs.values())))):
+        own = {name: array[row : row + 1] for name, array in inputs.items() if name != FRAME}
+        key = context, sha256(b"".join(own.values())).digest()
+        if key not in _answers:
+            _answers[key] = runner(*(own.get(name, frame) for name in runner.inputs))
+        rows.append(_answers[key])
+    return {name: np.concatenate([each[name] for each in rows]) for name in runner.outputs}
 
 
 def tensorrt(signatures, driver, faults):
@@ -163,7 +217,7 @@ def tensorrt(signatures, driver, faults):
 
         def get_input(self, index):
             tensor, value = Tensor(), self._session.get_inputs()[index]
-            tensor.name, tensor.shape = value.name, (-1, *value.shape[1:])
+            tensor.name, tensor.shape = value.name, tuple(side if isinstance(side, int) else -1 for side in value.shape)
             return tensor
 
     @held_to("OnnxParser")
@@ -186,7 +240,8 @@ def tensorrt(signatures, driver, faults):
     @held_to("IOptimizationProfile")
     class Profile:
         def set_shape(self, name, least, usual, most):
-            self._batch = usual[0]
+            if name != FRAME:
+                self._batch = usual[0]
 
     @held_to("IBuilderConfig")
     class Config:
@@ -243,7 +298,7 @@ def tensorrt(signatures, driver, faults):
 
         def set_input_shape(self, name, shape):
             self._shapes[name] = shape
-            return shape[0] == self._batch
+            return shape[0] == (1 if name == FRAME else self._batch)
 
         def set_tensor_address(self, name, address):
             self._addresses[name] = driver.memory[address]
@@ -253,12 +308,14 @@ def tensorrt(signatures, driver, faults):
             assert stream, "the default stream cannot be captured"
             assert driver.thread.captured is None or self._has_run, "it must run once before capture"
             self._has_run = True
-            driver.submit(self._run)
+            driver.submit(self._run, stream)
             return set(self._addresses) == {*self._runner.inputs, *self._runner.outputs}
 
         def _run(self):
             types = {value.name: _DTYPES[value.type] for value in self._runner._session.get_inputs()}
-            outputs = self._runner(*(np.ndarray(s, types[n], self._addresses[n]) for n, s in self._shapes.items()))
+            outputs = _by_rows(
+                self._runner, {n: np.ndarray(s, types[n], self._addresses[n]) for n, s in self._shapes.items()}
+            )
             for change in filter(callable, faults):
                 outputs = change(outputs)
             for name, result in outputs.items():
@@ -281,6 +338,7 @@ def tensorrt(signatures, driver, faults):
                 return None
             engine = Engine()
             engine._batches, engine._runner = plan[:16], CpuRunner(plan[16:], 1, literal=True)
+            engine._runner.digest = sha256(plan[16:]).digest()
             return engine
 
     public = ILogger, IProgressMonitor, NetworkDefinitionCreationFlag, OnnxParser, Builder, Runtime

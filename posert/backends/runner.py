@@ -20,6 +20,8 @@ class NetworkSpec(NamedTuple):
     batches: Sequence[int]
     threads: int | None
     compare: Comparison = compare_values
+    stream: int | None = None
+    """The CUDA stream to run on, if not one of its own."""
 
 
 class Runner(Protocol):

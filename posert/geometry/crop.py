@@ -20,8 +20,8 @@ PADDING = 1.3
 
 _TURN_AXIS = np.array([[0.0, 1, 0, 0], [-1, 0, 0, 0]])
 _SPREAD, _FORWARD = np.diag([1.0, 1, 0]), np.diag([0.0, 0, 1])
-_PIXELS = Camera(1, 1, 0, 0)
-_MAX_STEP_PX = 1.5  # bilinear sampling aliases at longer steps, so the source is halved first
+PIXELS = Camera(1, 1, 0, 0)
+MAX_STEP_PX = 1.5  # bilinear sampling aliases at longer steps, so the source is halved first
 _WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
@@ -46,13 +46,13 @@ class Views(NamedTuple):
 
 def face_boxes(boxes_xyxy: Array, camera: Camera | None, padding: float = PADDING) -> Views:
     """Point a virtual camera at the centre of each of (n, 4) boxes. With no camera, cut plain squares."""
-    edges = (camera or _PIXELS).unproject_boxes(boxes_xyxy)
+    edges = (camera or PIXELS).unproject_boxes(boxes_xyxy)
     centre, size = edges.dot(TO_CENTRE), edges.dot(TO_SIZE)
     if camera is None:
         half_side = size.max(1) * (padding / 2)
         rays = half_side[:, None, None] * _SPREAD + _FORWARD
         rays[:, :2, 2] = centre
-        return Views(_PIXELS, rotations.IDENTITY[None].repeat(len(edges), 0), rays, edges, half_side)
+        return Views(PIXELS, rotations.IDENTITY[None].repeat(len(edges), 0), rays, edges, half_side)
     length = np.sqrt(inner(centre, centre)[:, 0] + 1.0)
     turn = centre.dot(_TURN_AXIS)
     turn[:, 3] = length + 1.0
@@ -68,7 +68,7 @@ def crop(image: Array, views: Views, size_px: int, *, nearest: bool = False) -> 
 
     `nearest` neither blends nor filters, as depth needs.
     """
-    return resample(image, views.camera, views.rays @ _from_pixels(size_px), size_px, nearest=nearest)
+    return resample(image, views.camera, views.rays @ from_pixels(size_px), size_px, nearest=nearest)
 
 
 def resample(image: Array, camera: Camera, rays: Array, size_px: int, *, nearest: bool = False) -> Array:
@@ -80,8 +80,8 @@ def resample(image: Array, camera: Camera, rays: Array, size_px: int, *, nearest
         source, homography, scale, left, top = image, homographies[index], 1, 0, 0
         step_px = max(abs(row_x[0]), abs(row_y[1])) / max(row_z[2], 1e-3)
         maps = camera.source_pixels(rays[index], size_px) if camera.distortion else None
-        if step_px > _MAX_STEP_PX and not nearest:
-            scale = 2 ** math.ceil(math.log2(step_px / _MAX_STEP_PX))
+        if step_px > MAX_STEP_PX and not nearest:
+            scale = 2 ** math.ceil(math.log2(step_px / MAX_STEP_PX))
             source, left, top = _shrink(image, _bounds(row_x, row_y, row_z, size_px, maps), scale)
             if not source.size:
                 continue
@@ -96,7 +96,7 @@ def resample(image: Array, camera: Camera, rays: Array, size_px: int, *, nearest
 
 
 @cache
-def _from_pixels(size_px: int) -> Array:
+def from_pixels(size_px: int) -> Array:
     """Return the matrix that takes a crop's pixels to crop coordinates."""
     step, start = 2 / size_px, 1 / size_px - 1
     return np.array([[step, 0, start], [0, step, start], [0, 0, 1]])

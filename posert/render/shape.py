@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -76,6 +77,6 @@ class Shape:
         return paint, normals
 
 
-def exposure(brightness: float) -> float:
-    """Return the gain that takes a mean brightness, from 0 to 255, most of the way to mid grey."""
-    return float((_MID_GREY / (brightness + 10)) ** 0.75)
+def exposure(brightness: Any) -> Any:
+    """Return the gain that takes a mean brightness, from 0 to 255, most of the way to mid grey. Graphs use it too."""
+    return (_MID_GREY / (brightness + 10)) ** 0.75

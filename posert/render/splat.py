@@ -14,10 +14,11 @@ NEAREST_RADII = 1.15
 """An object whose middle is nearer than this many of its radii cannot be drawn."""
 
 # A pixel holds depth in its upper half and a surfel's number in its lower, so one minimum finds both.
-_MIDDLE, _STEPS_PER_RADIUS = 8192, 4000
-_EMPTY = 0x7F00FFFF
+MIDDLE, STEPS_PER_RADIUS = 8192, 4000
+EMPTY = 0x7F00FFFF
 _SQUARE = np.ones((3, 3), np.uint8)
-_GRAZING = 0.1  # of the distance: surfels turned only this far away still shape the outline
+WIDEST_SPACING_PX = 1.1  # surfels would show as dots in pixels much finer than their spacing
+GRAZING = 0.1  # of the distance: surfels turned only this far away still shape the outline
 
 
 class Drawing(NamedTuple):
@@ -44,33 +45,33 @@ def draw(shape: Shape, rotation: Array, distance_m: float, size_px: int, padding
     to_camera[:, :3], to_camera[:, 3] = rotation, (0, 0, distance_m)
     eye = to_camera[2] * -distance_m
     eye[3] = 1
-    front = (eye.dot(shape.planes) > -_GRAZING * distance_m).nonzero()[0]
+    front = (eye.dot(shape.planes) > -GRAZING * distance_m).nonzero()[0]
     front = front if len(front) else np.arange(len(shape.normals))  # an open scan, from behind
     x, y, depth = seen = to_camera.dot(shape.centred_m.take(front, 0).T)
     seen[:2] /= depth
     (left, right, _, _), (top, bottom, _, _) = cv2.minMaxLoc(seen[:1]), cv2.minMaxLoc(seen[1:2])
-    # Surfels would show as dots in pixels much finer than their spacing.
-    focal_px = min(size_px / (padding * max(right - left, bottom - top, 1e-9)), 1.1 * distance_m / shape.spacing_m)
+    extent = max(right - left, bottom - top, 1e-9)
+    focal_px = min(size_px / (padding * extent), WIDEST_SPACING_PX * distance_m / shape.spacing_m)
     axis_px = (size_px - focal_px * (left + right)) / 2, (size_px - focal_px * (top + bottom)) / 2
-    steps_per_m = _STEPS_PER_RADIUS / shape.radius_m
+    steps_per_m = STEPS_PER_RADIUS / shape.radius_m
     seen[:2] *= 2 * focal_px
     x += 2 * axis_px[0]
     y += 2 * axis_px[1]
-    depth -= distance_m - _MIDDLE / steps_per_m
+    depth -= distance_m - MIDDLE / steps_per_m
     depth *= steps_per_m
     column, place, packed = seen.astype(np.int32)
     place *= 2 * size_px
     place += column
     packed <<= 16
     packed |= front.astype(np.int32)
-    fine = np.full((2 * size_px, 2 * size_px), _EMPTY, np.int32)  # twice as fine, to smooth the outline
+    fine = np.full((2 * size_px, 2 * size_px), EMPTY, np.int32)  # twice as fine, to smooth the outline
     np.minimum.at(fine.reshape(-1), place, packed)
 
     steps_per_px = steps_per_m * distance_m / focal_px
     nearest = _without_gaps(fine, int(3 * steps_per_px) << 16)
     mask, surfels = _drawn(nearest), (nearest & 0xFFFF).astype(np.intp)
     paint, normals = (table.take(surfels, 0, mode="clip") for table in shape.texels)
-    depth_px = cv2.copyTo(((nearest >> 16) - _MIDDLE).astype(np.float32), mask)
+    depth_px = cv2.copyTo(((nearest >> 16) - MIDDLE).astype(np.float32), mask)
     depth_px *= 1 / steps_per_px
     covered = cv2.morphologyEx(_drawn(fine), cv2.MORPH_CLOSE, _SQUARE)
     paint[..., 3] = cv2.max(cv2.resize(covered, mask.shape, interpolation=cv2.INTER_AREA), cv2.erode(mask, _SQUARE))
@@ -78,7 +79,7 @@ def draw(shape: Shape, rotation: Array, distance_m: float, size_px: int, padding
 
 
 def _drawn(packed: Array) -> Array:
-    mask: Array = np.negative((packed < _EMPTY).view(np.uint8))  # 255 where true
+    mask: Array = np.negative((packed < EMPTY).view(np.uint8))  # 255 where true
     return mask
 
 

@@ -24,7 +24,7 @@ from posert.runtime.pipeline import Pipeline
 from posert.runtime.pose import Pose
 from posert.runtime.predict.shortlist import is_untrained
 from posert.runtime.results import as_estimate, as_pose
-from posert.runtime.startup import Options, start_pipeline
+from posert.runtime.startup import Options, Started, start_pipeline
 
 _UNKNOWN_BELOW = -2.0  # log odds of presence under which a box that nothing fits holds nothing known
 
@@ -65,17 +65,19 @@ class PoseEstimator:
         self._indices: dict[str | None, int] = {None: -1, **{label: index for index, label in enumerate(self.labels)}}
         self._lock, self._spare_lock = ForkSafeLock(), ForkSafeLock()
         with ExitStack() as resources:
-            pipeline, self.backend, self.precision, self.search = start_pipeline(self.model, options, resources)
+            pipeline, self.backend, self.precision, self.search, self.gpu_stages, self._release_frame = start_pipeline(
+                self.model, options, resources
+            )
             self._resources = resources.pop_all()
         self._pipeline: Pipeline | None = pipeline
-        self._spare: Pipeline | None = None
+        self._spare: Started | None = None
         self._spare_options = replace(options, backend="cpu" if self.backend == "cpu" else backend, threads=1)
         self.can_detect, self.can_refine = bool(pipeline.find or pipeline.sought), pipeline.refine is not None
         self._needs_refiner = any(map(is_untrained, self.model.objects))
 
     def estimate(
         self,
-        frame_bgr: Array,
+        frame_bgr: Any,
         boxes_xyxy: Any = None,
         labels: Sequence[str | None] | None = None,
         camera: Camera | None = None,
@@ -84,6 +86,7 @@ class PoseEstimator:
         """Return one pose per given box, in order; or, with no boxes, those of the objects found, best first.
 
         A box is a hint: it may be loose, or cover only what shows of the object.
+        The frame may be on the GPU, as any array that offers DLPack or the CUDA array interface.
         `depth_m` is a float image aligned with the frame, with 0 or NaN where unknown.
         """
         observation = self.observe(frame_bgr, camera, depth_m, guess_camera=boxes_xyxy is None or self._needs_refiner)
@@ -99,7 +102,7 @@ class PoseEstimator:
         ]
 
     def refine(
-        self, frame_bgr: Array, starts: Sequence[Pose], camera: Camera | None = None, depth_m: Array | None = None
+        self, frame_bgr: Any, starts: Sequence[Pose], camera: Camera | None = None, depth_m: Array | None = None
     ) -> list[Pose]:
         """Correct poses that are roughly right, and score them. Returns one pose per start, in order."""
         if camera is None:
@@ -112,10 +115,10 @@ class PoseEstimator:
             return [as_pose(estimate, observation) for estimate in pipeline.from_starts(observation, estimates)]
 
     def observe(
-        self, frame_bgr: Array, camera: Camera | None, depth_m: Array | None, *, guess_camera: bool = False
+        self, frame_bgr: Any, camera: Camera | None, depth_m: Array | None, *, guess_camera: bool = False
     ) -> Observation:
         """Check a frame for the stages. With `guess_camera`, a typical lens lets the refiner check detections."""
-        frame_bgr = inputs.checked_frame(frame_bgr)
+        frame_bgr = inputs.checked_frame_anywhere(frame_bgr)
         camera = inputs.checked_camera(camera, frame_bgr)
         if depth_m is not None:
             return Observation(frame_bgr, camera, inputs.checked_depth(depth_m, frame_bgr, camera))
@@ -138,11 +141,14 @@ class PoseEstimator:
 
     @contextmanager
     def pipeline(self) -> Iterator[Pipeline]:
-        """Lend the stages to one thread."""
+        """Lend the stages to one thread. The frames that it gives them must not change until it gives them back."""
         with self._lock:
             if self._pipeline is None:
                 raise InputError("This estimator is closed.")
-            yield self._pipeline
+            try:
+                yield self._pipeline
+            finally:
+                self._release_frame()
 
     @contextmanager
     def spare_pipeline(self) -> Iterator[Pipeline]:
@@ -150,8 +156,11 @@ class PoseEstimator:
         with self._spare_lock:
             if self._pipeline is None:
                 raise InputError("This estimator is closed.")
-            self._spare = self._spare or start_pipeline(self.model, self._spare_options, self._resources).pipeline
-            yield self._spare
+            self._spare = self._spare or start_pipeline(self.model, self._spare_options, self._resources)
+            try:
+                yield self._spare.pipeline
+            finally:
+                self._spare.release_frame()
 
     def close(self) -> None:
         """Wait for any search in the background, and free the networks, the search indexes and any GPU memory."""

@@ -7,12 +7,15 @@ import cv2
 import numpy as np
 
 from posert.arrays import Array
+from posert.backends.cuda.gpu_frame import GpuFrame, imported
 from posert.data.images import resized_depth
 from posert.errors import InputError
 from posert.geometry.camera import Camera
 from posert.limits import MAX_BOXES, MAX_PIXELS
+from posert.runtime.observation import Frame
 
 _FURTHEST_PX = 1e6
+_LONGEST_PX = 32_766  # what cv2.remap takes
 _SMALLEST_PX = 1e-3
 _NEAREST_M, _FURTHEST_M = 0.01, 100
 _INFINITY_BITS = np.uint32(0x7F800000)
@@ -20,28 +23,39 @@ _STATE_UNIT = "Pass metres, or give pose-run the files' unit with --depth-unit."
 
 
 def checked_frame(frame_bgr: Any) -> Array:
-    """Return a contiguous (h, w, 3) uint8 frame from a grey, BGR or BGRA one."""
-    if not isinstance(frame_bgr, np.ndarray):
+    """Return a contiguous (h, w, 3) uint8 frame on the host, from a grey, BGR or BGRA one."""
+    return np.asarray(checked_frame_anywhere(frame_bgr))
+
+
+def checked_frame_anywhere(frame_bgr: Any) -> Frame:
+    """Check a frame as `checked_frame` does, but leave one that is on a GPU there."""
+    if not isinstance(frame_bgr, np.ndarray) and not isinstance(
+        frame_bgr := imported(frame_bgr), np.ndarray | GpuFrame
+    ):
         hint = " cv2.imread and VideoCapture.read give None when they fail." if frame_bgr is None else ""
-        raise InputError(f"The frame must be a numpy array; got {type(frame_bgr).__name__}.{hint}")
+        raise InputError(f"The frame must be a numpy array or a GPU's array; got {type(frame_bgr).__name__}.{hint}")
     shape = frame_bgr.shape
-    if frame_bgr.dtype != np.uint8:
+    if frame_bgr.dtype != "uint8":
         raise InputError(
             f"The frame is {frame_bgr.dtype}; it must be uint8. Scale it to 0..255 and use astype(np.uint8)."
         )
     if len(shape) == 3 and shape[0] in (1, 3, 4) and shape[2] > 4:
         raise InputError(f"The frame has shape {shape}, which is channels first. Pass frame.transpose(1, 2, 0).")
-    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,)) or not frame_bgr.size:
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,), (4,)) or 0 in shape:
         raise InputError(f"The frame has shape {shape}; it must be (height, width), or that with 3 or 4 channels.")
     if shape[0] * shape[1] > MAX_PIXELS:
         raise InputError(f"The frame is {shape[1]} x {shape[0]}, over the limit of {MAX_PIXELS:,} pixels.")
+    if max(shape) > _LONGEST_PX:
+        raise InputError(f"The frame is {shape[1]} x {shape[0]}, over the limit of {_LONGEST_PX:,} pixels a side.")
+    if isinstance(frame_bgr, GpuFrame):
+        return frame_bgr.as_bgr()
     frame = np.ascontiguousarray(frame_bgr)
     if shape[2:] == (3,):
         return frame
     return cv2.cvtColor(frame, cv2.COLOR_BGRA2BGR if shape[2:] == (4,) else cv2.COLOR_GRAY2BGR)
 
 
-def checked_camera(camera: Any, frame_bgr: Array) -> Camera | None:
+def checked_camera(camera: Any, frame_bgr: Frame) -> Camera | None:
     """Return the intrinsics for this frame's size."""
     if camera is None:
         return None
@@ -88,7 +102,7 @@ def checked_labels(labels: Sequence[str | None] | None, count: int, known: Mappi
         raise InputError(f"The model does not know the label {error}. It knows: {names}.") from error
 
 
-def checked_depth(depth_m: Any, frame_bgr: Array, camera: Camera | None) -> Array:
+def checked_depth(depth_m: Any, frame_bgr: Frame, camera: Camera | None) -> Array:
     """Return float32 metres at the frame's size, with 0 where unknown. It may be the caller's array: only read it."""
     if camera is None:
         raise InputError("depth_m needs a camera, to turn pixels into metres.")

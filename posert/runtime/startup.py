@@ -1,6 +1,7 @@
 """Starting a model's networks, its search, its detector and the refiner."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -29,6 +30,7 @@ from posert.runtime.refine.pairs import PAIR_PX
 from posert.runtime.refine.refiner import Refiner
 
 SEARCHES = ("auto", "faiss-cpu", "faiss-gpu", "graph")
+_BATCHES = (1, 4, 8, 16, 32)
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,9 @@ class Started(NamedTuple):
     backend: str
     precision: str
     search: str | None
+    gpu_stages: tuple[str, ...]
+    release_frame: Callable[[], None]
+    """To call between frames, since the stages on a GPU upload an array only the first time that they see it."""
 
 
 def open_network(
@@ -73,6 +78,7 @@ def open_network(
     precision: str,
     threads: int | None = None,
     objects: Sequence[ObjectModel] = (),
+    stream: int | None = None,
 ) -> Chosen:
     """Start one of a model's networks. A GPU is checked on drawings of its objects, or for the refiner of `objects`."""
     graphs = {kind: model.graphs[network, "int8" if kind == "int8" else "fp32"] for kind in model.precisions(network)}
@@ -83,9 +89,9 @@ def open_network(
             f"The {network} network has no {precision} form: {why}. It has {', '.join(graphs)}. "
             "With the precision auto, each network runs in its fastest."
         )
-    batches = (1,) if network == "detector" else (1, 4, 8, 16, 32)
+    batches = (1,) if network == "detector" else _BATCHES
     examples = partial(example_inputs, model, network, model.objects or objects)
-    spec = NetworkSpec(network, graphs, examples, batches, threads, comparison_for(model, network))
+    spec = NetworkSpec(network, graphs, examples, batches, threads, comparison_for(model, network), stream)
     return choose(spec, backend, precision)
 
 
@@ -99,9 +105,15 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
     pose = kept(open_network(model, "pose", options.backend, options.precision, options.threads))
     # Once the pose network has fallen back, the others need not try what it could not use.
     backend = "cpu" if pose.backend == "cpu" else options.backend
+    device = stream = None
+    if BACKENDS[pose.backend].on_gpu and os.environ.get("POSERT_GPU_STAGES") != "0":
+        from posert.runtime.device.start import DeviceStages
 
-    def start_network(owner: Model, name: str) -> Network:
-        return kept(open_network(owner, name, backend, options.precision, options.threads, model.objects)).runner
+        device = DeviceStages(model, pose, resources, retry="auto" not in (options.backend, options.precision))
+        stream = device.frame.device.stream
+
+    def start_network(owner: Model, name: str) -> Chosen:
+        return kept(open_network(owner, name, backend, options.precision, options.threads, model.objects, stream))
 
     def start_graph(
         graph: bytes,
@@ -110,7 +122,7 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
         batches: tuple[int, ...] = (1,),
         on: str = backend,
     ) -> Network:
-        spec = NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, options.threads, compare)
+        spec = NetworkSpec("auxiliary", {"fp32": graph}, lambda: examples, batches, options.threads, compare, stream)
         return kept(choose(spec, on, "fp32")).runner
 
     decoder: PoseDecoder = ViewpointDecoder(model.objects, pose.runner)
@@ -121,7 +133,7 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
             from posert.codebooks.graph_search import GraphSearch
 
             search = GraphSearch(
-                codebooks, lambda graph, examples: start_graph(graph, examples, batches=(1, 8, 32), on=pose.backend)
+                codebooks, lambda graph, examples: start_graph(graph, examples, batches=_BATCHES, on=pose.backend)
             )
         else:
             search = FaissSearch(codebooks, gpu=options.search == "faiss-gpu")
@@ -131,26 +143,34 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
     tightens = is_trained and "box" in pose.runner.outputs
     # A twin improves even a sure descriptor. On a GPU, a second batch costs more than the rows that it saves.
     spares_sure = search is None and not BACKENDS[pose.backend].on_gpu
-    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=tightens, spares_sure=spares_sure)
+    searches = search is not None and options.search in ("auto", "graph")
+    look = device.pose(decoder, searches=searches) if device and not model.settings.rgbd else None
+    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=tightens, spares_sure=spares_sure, stage=look)
 
     find: Finder | None = None
     if options.detector is not None:
         from posert.runtime.detect.external_detector import OutsideDetector
 
         find = OutsideDetector(Path(options.detector), model.labels, start_graph, options.detector_classes)
-    elif model.settings.detector_wh:
-        find = OwnDetector(model.objects, start_network(model, "detector"), model.settings.detector_wh)
+    elif size_wh := model.settings.detector_wh:
+        network = start_network(model, "detector")
+        stage = device.detector(network, size_wh) if device and BACKENDS[network.backend].on_gpu else None
+        find = OwnDetector(model.objects, network.runner, size_wh, stage)
 
     refine = None
     if options.refine and any(obj.shape for obj in model.objects):
         refiner = load_model(Path(options.refiner or REFINER))
         if refiner.settings.calibration is None or refiner.settings.crop_px != PAIR_PX:
             raise ModelError(f"{options.refiner} is no refiner. Pass a file from pose-train refiner and pose-export.")
-        refine = Refiner(start_network(refiner, "refiner"), refiner.settings.calibration)
+        network = start_network(refiner, "refiner")
+        comparer = device.refiner(network, refiner) if device and BACKENDS[network.backend].on_gpu else None
+        refine = Refiner(network.runner, refiner.settings.calibration, comparer)
     sought = [obj for obj in model.objects if obj.shape and obj.spec.detector_class is None]
     return Started(
         Pipeline(model, find, predict, refine, sought if refine and options.detector is None else ()),
         pose.backend,
         pose.precision,
-        search.name if search else None,
+        "graph" if look and searches else search.name if search else None,
+        tuple(device.running) if device else (),
+        device.frame.release if device else lambda: None,
     )

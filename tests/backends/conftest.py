@@ -44,18 +44,23 @@ def _absent():
     raise table.AbsentError("A Jetson has no OpenVINO.")
 
 
-@pytest.fixture
-def gpu(request, monkeypatch, tmp_path):
-    """A stand-in GPU, with a stand-in TensorRT."""
+def stand_in_gpu(monkeypatch, folder, version="rtx"):
+    """Put a stand-in GPU in place, with a stand-in TensorRT."""
     pytest.importorskip("tensorrt_rtx", reason="`make test` installs TensorRT-RTX on x86-64 Linux")
     from tests import stand_ins
 
     choice._warn_once.cache_clear()
-    monkeypatch.setattr("posert.backends.openvino.describe", _absent)
     monkeypatch.setattr("posert.backends.cuda.device._cuda_process", None)
     driver, faults = stand_ins.Driver(), set()
-    trt = stand_ins.tensorrt(signatures(getattr(request, "param", "rtx")), driver, faults)
+    trt = stand_ins.tensorrt(signatures(version), driver, faults)
     monkeypatch.setitem(sys.modules, "tensorrt", trt)
     monkeypatch.setattr("cuda.bindings.driver", driver)
-    monkeypatch.setenv("POSERT_CACHE", str(tmp_path / "cache"))
-    return SimpleNamespace(driver=driver, trt=trt, builds=trt.builds, faults=faults, cache=tmp_path / "cache")
+    monkeypatch.setenv("POSERT_CACHE", str(folder / "cache"))
+    return SimpleNamespace(driver=driver, trt=trt, builds=trt.builds, faults=faults, cache=folder / "cache")
+
+
+@pytest.fixture
+def gpu(request, monkeypatch, tmp_path):
+    """A stand-in GPU that runs only the networks. `test_stages.py` has the rest."""
+    monkeypatch.setenv("POSERT_GPU_STAGES", "0")
+    return stand_in_gpu(monkeypatch, tmp_path, getattr(request, "param", "rtx"))

@@ -14,12 +14,12 @@ NUMBERS = FLOATS | {Type.INT32, Type.INT64}
 TYPES = {
     name: types
     for names, types in (
-        ("ArgMax ArgMin AveragePool BatchNormalization Clip Conv ConvTranspose Cos Erf Exp Floor Gemm", FLOATS),
+        ("ArgMax ArgMin AveragePool BatchNormalization Ceil Clip Conv ConvTranspose Cos Erf Exp Floor Gemm", FLOATS),
         ("GlobalAveragePool GlobalMaxPool GridSample HardSigmoid HardSwish LeakyRelu Log LogSoftmax MatMul", FLOATS),
         ("MaxPool Pow QuantizeLinear Reciprocal ReduceL2 ReduceMax ReduceMean ReduceMin ReduceSum Relu", FLOATS),
         ("Resize Round Sigmoid Sin Softmax Softplus Sqrt Tanh TopK", FLOATS),
         ("Abs Add DepthToSpace Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Neg Pad", NUMBERS),
-        ("ConstantOfShape Range Sign SpaceToDepth Sub", NUMBERS),
+        ("ConstantOfShape Range ScatterElements Sign SpaceToDepth Sub", NUMBERS),
         ("Concat Expand Flatten Gather GatherElements Identity Reshape Shape Slice Split", NUMBERS | {Type.BOOL}),
         ("Constant Squeeze Tile Transpose Unsqueeze Where", NUMBERS | {Type.BOOL}),
         ("And Not Or", {Type.BOOL}),
@@ -30,6 +30,7 @@ TYPES = {
 }
 CHOICES = {
     "Resize": {"mode": (b"nearest", b"linear"), "antialias": (0,), "keep_aspect_ratio_policy": (b"stretch",)},
+    "ScatterElements": {"reduction": (b"none",)},
     "TopK": {"sorted": (1,)},
 }
 CONSTANT_SECOND_INPUT = ("Reduce", "TopK", "Squeeze", "Unsqueeze", "QuantizeLinear", "DequantizeLinear")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from posert.arrays import Array
+from posert.backends import forks
 from posert.backends.machine import is_jetson
 from posert.backends.table import AbsentError
 from posert.errors import BackendError
@@ -73,12 +74,13 @@ class Device:
     """One stream on the first GPU. Enter it to make its context current in the calling thread.
 
     The context is the primary one, which torch, CuPy and `pycuda.autoprimaryctx` also use.
+    Given another device's `stream`, it queues its work there, and must be closed first.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stream: int | None = None) -> None:
         driver = _started_driver()
         device = _checked(driver.cuDeviceGet(0))
-        self._driver, self._owned = driver, ExitStack()
+        self._driver, self._owned, self._is_inherited = driver, ExitStack(), False
         attribute = driver.CUdevice_attribute
         major = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device))
         minor = _checked(driver.cuDeviceGetAttribute(attribute.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device))
@@ -86,12 +88,22 @@ class Device:
         self.name = f"{name} (sm_{major}{minor}, CUDA driver {_checked(driver.cuDriverGetVersion())})"
         self._context = _checked(driver.cuDevicePrimaryCtxRetain(device))
         self._release: Callable[[], Any] | None = lambda: driver.cuDevicePrimaryCtxRelease(device)
-        with self:
-            self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        self._owned.callback(driver.cuStreamDestroy, self._stream)
+        if stream is None:
+            with self:
+                self._stream = _checked(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            self._owned.callback(driver.cuStreamDestroy, self._stream)
+        else:
+            self._stream = driver.CUstream(stream)
         self.stream = int(self._stream)
+        forks.watch(self)
+
+    def after_fork(self) -> None:
+        """The GPU's state is the parent's, so the child may neither use it nor free it."""
+        self._release, self._is_inherited = None, True
 
     def __enter__(self) -> Device:
+        if self._is_inherited:
+            raise BackendError(AFTER_FORK)
         _checked(self._driver.cuCtxPushCurrent(self._context))
         return self
 
@@ -103,11 +115,29 @@ class Device:
         size = max(rows * like[:1].nbytes, 1)
         host = int(_checked(self._driver.cuMemHostAlloc(size, 0)))
         self._owned.callback(self._driver.cuMemFreeHost, host)
-        device = int(_checked(self._driver.cuMemAlloc(size)))
-        self._owned.callback(self._driver.cuMemFree, device)
         array = np.ndarray((rows, *like.shape[1:]), like.dtype, memoryview((ctypes.c_byte * size).from_address(host)))
         array.fill(0)
-        return Buffer(array, host, device)
+        return Buffer(array, host, self.allocate(size))
+
+    def allocate(self, size: int) -> int:
+        """Return the address of some new bytes on the device."""
+        address = int(_checked(self._driver.cuMemAlloc(size)))
+        self._owned.callback(self._driver.cuMemFree, address)
+        return address
+
+    def copy(self, to_address: int, from_address: int, size: int) -> None:
+        """Queue a copy of some bytes. The driver can tell from an address where its memory is."""
+        _checked(self._driver.cuMemcpyAsync(to_address, from_address, size, self._stream))
+
+    def follow(self, stream: int) -> None:
+        """Hold back whatever is queued next until another stream has done what it has now. The host does not wait."""
+        driver = self._driver
+        event = _checked(driver.cuEventCreate(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        try:
+            _checked(driver.cuEventRecord(event, driver.CUstream(stream)))
+            _checked(driver.cuStreamWaitEvent(self._stream, event, 0))
+        finally:
+            driver.cuEventDestroy(event)  # the driver keeps it for as long as it is needed
 
     def upload(self, buffer: Buffer, rows: int) -> None:
         """Queue a copy of the first rows to the device."""

@@ -50,18 +50,8 @@ class OnnxCudaEngine:
             onnxruntime.preload_dlls()
 
     def bind(self, batch: int, inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]) -> Callable[[], None]:
-        options = session_options()
-        options.intra_op_num_threads = 1
-        options.add_free_dimension_override_by_name("batch", batch)
-        cuda = {
-            "user_compute_stream": str(self._device.stream),
-            "prefer_nhwc": "1",
-            "arena_extend_strategy": "kSameAsRequested",
-        }
         try:
-            session = onnxruntime.InferenceSession(self._graph, options, [(_PROVIDER, cuda)], enable_fallback=False)
-            if _PROVIDER not in session.get_providers():  # it only warns, and would run on the CPU
-                raise BackendError("its CUDA or cuDNN libraries are missing")
+            session = self._bound[batch][0] if batch in self._bound else self._new_session(batch)
             binding = session.io_binding()
             for attach, buffers in ((binding.bind_input, inputs), (binding.bind_output, outputs)):
                 for name, buffer in buffers.items():
@@ -70,6 +60,20 @@ class OnnxCudaEngine:
             raise BackendError(f"ONNX Runtime cannot start on CUDA: {error}") from error
         self._bound[batch] = session, binding
         return lambda: self._enqueue(batch)
+
+    def _new_session(self, batch: int) -> Any:
+        options = session_options()
+        options.intra_op_num_threads = 1
+        options.add_free_dimension_override_by_name("batch", batch)
+        cuda = {
+            "user_compute_stream": str(self._device.stream),
+            "prefer_nhwc": "1",
+            "arena_extend_strategy": "kSameAsRequested",
+        }
+        session = onnxruntime.InferenceSession(self._graph, options, [(_PROVIDER, cuda)], enable_fallback=False)
+        if _PROVIDER not in session.get_providers():  # it only warns, and would run on the CPU
+            raise BackendError("its CUDA or cuDNN libraries are missing")
+        return session
 
     def _enqueue(self, batch: int) -> None:
         session, binding = self._bound[batch]

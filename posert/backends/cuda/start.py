@@ -13,8 +13,8 @@ import numpy as np
 from posert.arrays import Array
 from posert.backends.cpu import CpuRunner
 from posert.backends.cuda.device import Device
-from posert.backends.cuda.runner import Engine, GpuRunner
-from posert.backends.runner import NetworkSpec, Runner, in_chunks
+from posert.backends.cuda.runner import FRAME, Engine, GpuRunner, in_full_batches
+from posert.backends.runner import NetworkSpec, Runner
 from posert.cache import CacheEntry
 from posert.errors import BackendError
 
@@ -67,7 +67,7 @@ class Attempt:
         """Load an engine, and return its runner if it agrees with the CPU at every batch size."""
         inputs, expected = self._reference
         with ExitStack() as undo:
-            device = Device()
+            device = Device(self.spec.stream)
             undo.callback(device.close)
             with device:
                 engine = load(device)
@@ -81,9 +81,11 @@ class Attempt:
 
     def _agreement(self, runner: Runner, batch: int, inputs: Mapping[str, Array], expected: Mapping[str, Array]) -> str:
         """Run every example, in full batches of one size."""
-        count = len(next(iter(inputs.values())))
-        rows = np.arange(-(-count // batch) * batch) % count
-        found = in_chunks(runner, [array[rows] for array in inputs.values()], batch)
+
+        def run(rows: Array) -> dict[str, Array]:
+            return runner(*(array if name == FRAME else array[rows] for name, array in inputs.items()))
+
+        found, rows = in_full_batches(run, len(next(iter(inputs.values()))), batch)
         expected = {name: array[rows] for name, array in expected.items()}
         for name, array in found.items():
             if (np.isfinite(expected[name]) & ~np.isfinite(array)).any():

@@ -112,6 +112,7 @@ class TensorRtEngine:
             raise BackendError("TensorRT cannot load the engine on this GPU.")
 
     def bind(self, batch: int, inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]) -> Callable[[], None]:
+        self._contexts.pop(batch, None)  # first, to free its memory and its profile
         context = self._contexts[batch] = self._engine.create_execution_context()
         accepted = (
             context is not None

@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+from posert.backends.cuda.runner import FRAME, MOST_FRAME_WORDS
 from posert.errors import BackendError
+
+_FRAME_SHAPES = (1, 1), (1, 2**21), (1, MOST_FRAME_WORDS)  # least, usual and most
 
 _log = logging.getLogger(__name__)
 _listeners: dict[int, list[str]] = {}
@@ -82,7 +85,7 @@ def build_plan(
         profile = builder.create_optimization_profile()
         for tensor in map(network.get_input, range(network.num_inputs)):
             shape = (batch, *tuple(tensor.shape)[1:])
-            profile.set_shape(tensor.name, shape, shape, shape)
+            profile.set_shape(tensor.name, *(_FRAME_SHAPES if tensor.name == FRAME else [shape] * 3))
         config.add_optimization_profile(profile)
     if configure is not None:
         configure(config)

@@ -27,7 +27,7 @@ def search_blobs(
 ) -> list[Estimate]:
     """Return the best pose, of any of the objects, for each blob that nothing `known` fills."""
     found, taken_xyxy = [], np.array([each.box_xyxy for each in known]).reshape(-1, 4)
-    for box_xyxy in blob_boxes(observation.frame_bgr):
+    for box_xyxy in blob_boxes(observation.pixels_bgr):
         if (boxes.iou(box_xyxy[None], taken_xyxy) < 0.5).all():
             first, *others = match_box(observation, objects, box_xyxy, _STARTS)
             best = best_of(refiner, observation, refiner(observation, [first], _STEPS)[0], others, box_xyxy)

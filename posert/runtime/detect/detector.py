@@ -1,6 +1,6 @@
 """Finding boxes with a model's own detector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from posert.arrays import Array, Network
 from posert.geometry.boxes import shorter_side, suppress
 from posert.model.model import ObjectModel
-from posert.runtime.detect.letterbox import letterbox
+from posert.runtime.detect.letterbox import fitted_size, letterbox
+from posert.runtime.observation import Frame
 
 CANDIDATE_SCORE = 0.22
 """Low, because the pose network checks each candidate."""
@@ -22,21 +23,27 @@ class Candidates(NamedTuple):
     scores: Array
 
 
-Finder = Callable[[Array], Candidates]
+Finder = Callable[[Frame], Candidates]
 
 
 class OwnDetector:
-    """Runs the detector that was trained with the model."""
+    """Runs the detector that was trained with the model. A `stage` takes over the letterbox and the network."""
 
-    def __init__(self, objects: Sequence[ObjectModel], network: Network, size_wh: tuple[int, int]) -> None:
-        self._network, self._size_wh = network, size_wh
+    def __init__(
+        self,
+        objects: Sequence[ObjectModel],
+        network: Network,
+        size_wh: tuple[int, int],
+        stage: Callable[[Frame], Mapping[str, Array]] | None = None,
+    ) -> None:
+        self._size_wh = size_wh
+        self._outputs = stage or (lambda frame: network(letterbox(np.asarray(frame), size_wh)[0][None]))
         classes = {obj.spec.detector_class: index for index, obj in enumerate(objects)}
         last = max((number for number in classes if number is not None), default=0)
         self._objects = np.array([classes.get(number, -1) for number in range(last + 2)], np.int32)
 
-    def __call__(self, frame_bgr: Array) -> Candidates:
-        fitted, scale = letterbox(frame_bgr, self._size_wh)
-        outputs = self._network(fitted[None])
+    def __call__(self, frame_bgr: Frame) -> Candidates:
+        outputs, (_, scale) = self._outputs(frame_bgr), fitted_size(frame_bgr.shape, self._size_wh)
         boxes, scores = outputs["boxes"][0], outputs["scores"][0]
         objects = self._objects.take(outputs["classes"][0], mode="clip")
         kept = (scores > CANDIDATE_SCORE) & (objects >= 0) & (shorter_side(boxes) > 1)

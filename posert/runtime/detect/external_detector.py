@@ -17,6 +17,7 @@ from posert.runtime.checks.comparisons import comparing_detections
 from posert.runtime.detect.detector import Candidates
 from posert.runtime.detect.letterbox import letterbox
 from posert.runtime.detect.yolo_outputs import YoloOutputs, corners
+from posert.runtime.observation import Frame
 
 # COCO's category ids. Ten were never annotated, and models with 80 classes leave them out.
 _COCO_NAMES = """
@@ -101,7 +102,8 @@ class OutsideDetector:
             raise ModelError(f"{self._path} has an output of shape {shape}, which is no DETR for {len(names)} classes.")
         return names, None
 
-    def __call__(self, frame_bgr: Array) -> Candidates:
+    def __call__(self, frame: Frame) -> Candidates:
+        frame_bgr = np.asarray(frame)
         boxes, classes, scores, least = (
             self._run_yolo(self._yolo, frame_bgr) if self._yolo else self._run_detr(frame_bgr)
         )

@@ -36,7 +36,7 @@ def search_shapes(
     The frame must not change meanwhile. Places where the same object is `known` to be are left out.
     """
     levels = []
-    for index, level in enumerate(levels_of(observation.frame_bgr) if objects else ()):
+    for index, level in enumerate(levels_of(observation.pixels_bgr) if objects else ()):
         levels.append(level)
         if index < 2:
             yield []

@@ -30,7 +30,7 @@ def match_box(observation: Observation, objects: Sequence[ObjectModel], box_xyxy
     """Return the `count` most likely starts among some objects that have shapes, best first. It needs a camera."""
     assert observation.camera is not None
     faced = face_boxes(box_xyxy[None], observation.camera, _CROP_PX / _BOX_PX)
-    picture = crop(observation.frame_bgr, faced, _CROP_PX)[0]
+    picture = crop(observation.pixels_bgr, faced, _CROP_PX)[0]
     features, around = features_of(tones(picture)), colours.histogram(picture)
     size = box_xyxy[2:] - box_xyxy[:2]
     shifts = _WINDOWS[:, :2] - _MIDDLE

@@ -45,7 +45,9 @@ class DescriptorDecoder:
         self._equivalents = Equivalents([spec.symmetry for spec in specs])
 
     def __call__(self, crops: Array, objects: Array | None) -> Predictions:
-        outputs = self._network(crops)
+        return self.read(self._network(crops), objects)
+
+    def read(self, outputs: Mapping[str, Array], objects: Array | None) -> Predictions:
         match = self.match(outputs, objects)
         odds = inner(match.features, self._score_weights.take(match.objects, 0))[:, 0]
         presence = (
@@ -58,7 +60,10 @@ class DescriptorDecoder:
 
     def match(self, outputs: Mapping[str, Array], objects: Array | None) -> Match:
         """Search for the network's descriptors, and refine with their neighbours and its regressed rotation."""
-        cosines, entries = self._search(outputs["descriptor"], objects)
+        if "entries" in outputs:  # a GPU has searched already
+            cosines, entries = outputs["cosines"], outputs["entries"]
+        else:
+            cosines, entries = self._search(outputs["descriptor"], objects)
         owners = self._owners.take(entries)
         found, neighbours = owners[:, 0], self._quaternions.take(entries, 0).astype(float)
         rows, heads = np.arange(len(found)), self._heads.take(found)

@@ -34,6 +34,8 @@ class FlipAveraging:
 
     def __init__(self, kind: str, objects: Sequence[ObjectModel], *, spares_sure: bool = False) -> None:
         self._flip, self._undo_quaternion, self._undo_box = _KINDS[kind]
+        self.signs = np.array([-1, self._flip, 1])
+        """What the flip multiplies homogeneous crop coordinates by."""
         self._equivalents = Equivalents([obj.spec.symmetry for obj in objects])
         self._is_one_way = np.array([obj.spec.head is None and obj.shape is None for obj in objects])
         self._spares_sure = spares_sure
@@ -42,13 +44,13 @@ class FlipAveraging:
         if not self._spares_sure:
             both = crops.repeat(2, 0)
             self._flip_in_place(both[1::2])
-            return self._merged(decoder(both, None if objects is None else objects.repeat(2)))
+            return self.merged(decoder(both, None if objects is None else objects.repeat(2)))
         found = decoder(crops, objects)
         rows = np.flatnonzero(found.scores < _SURE_SCORE)
         if len(rows):
             self._flip_in_place(twins := crops[rows])
             flipped = decoder(twins, None if objects is None else objects[rows])
-            for column, merged in zip(found, self._merged(_interleaved(found, rows, flipped)), strict=True):
+            for column, merged in zip(found, self.merged(_interleaved(found, rows, flipped)), strict=True):
                 if column is not None:
                     column[rows] = merged
         return found
@@ -57,7 +59,7 @@ class FlipAveraging:
         for picture in crops:
             cv2.flip(picture, self._flip, picture)
 
-    def _merged(self, found: Predictions) -> Predictions:
+    def merged(self, found: Predictions) -> Predictions:
         """Make one row of each two: a crop's, and then its twin's."""
         found.quaternions_xyzw[1::2] = found.quaternions_xyzw[1::2].dot(self._undo_quaternion)
         alone = np.flatnonzero(self._is_one_way.take(found.objects).reshape(-1, 2).any(1)) * 2

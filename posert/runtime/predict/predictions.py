@@ -1,5 +1,6 @@
 """What both model families make of a batch of crops."""
 
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 from posert.arrays import Array
@@ -26,3 +27,6 @@ class PoseDecoder(Protocol):
 
     def __call__(self, crops: Array, objects: Array | None) -> Predictions:
         """`objects` (n,) says what each crop shows, with -1 where that is not known."""
+
+    def read(self, outputs: Mapping[str, Array], objects: Array | None) -> Predictions:
+        """Do the same with outputs that the network has given already."""

@@ -1,34 +1,45 @@
 """From boxes to first poses: crop, run the pose network, and place."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from posert.arrays import Array
 from posert.geometry import rotations
 from posert.geometry.boxes import TO_CENTRE, TO_SIZE, shorter_side
-from posert.geometry.crop import crop, face_boxes, with_depth
+from posert.geometry.crop import Views, crop, face_boxes, with_depth
 from posert.model.model import Model
 from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.flip_averaging import FlipAveraging
 from posert.runtime.predict.placement import place
-from posert.runtime.predict.predictions import PoseDecoder
+from posert.runtime.predict.predictions import PoseDecoder, Predictions
 from posert.runtime.predict.shortlist import is_untrained, matched_starts, other_rotations
 
 _BLANK_RANGE = 3
 _WIDER = 0.25  # of the box, on each side
 _OUTWARD = np.array([-1, -1, 1, 1])
 
+Look = Callable[[Observation, Views, Array | None, FlipAveraging | None], tuple[Predictions, Array]]
+"""Crops and predicts. It also returns each crop's spread, from its darkest value to its lightest."""
+
 
 class Predictor:
     """Runs the pose network on boxes. With `flips`, it averages each crop with its turned or mirrored twin."""
 
     def __init__(
-        self, model: Model, decoder: PoseDecoder, *, flips: bool, tightens: bool, spares_sure: bool = False
+        self,
+        model: Model,
+        decoder: PoseDecoder,
+        *,
+        flips: bool,
+        tightens: bool,
+        spares_sure: bool = False,
+        stage: Look | None = None,
     ) -> None:
         self._model, self._decoder, kind = model, decoder, model.settings.second_look
         self._flip_averaging = FlipAveraging(kind, model.objects, spares_sure=spares_sure) if kind and flips else None
+        self._stage = stage
         self.tightens = tightens
         """Whether the network can say where in a crop the object's box is."""
 
@@ -41,14 +52,10 @@ class Predictor:
         """
         if not len(boxes_xyxy):
             return []
-        frame, camera, depth_m, _ = observation
+        camera, averaging = observation.camera, self._flip_averaging if flips else None
         views = face_boxes(boxes_xyxy, camera)
-        crops = crop(frame, views, self._model.settings.crop_px)
-        is_blank = np.ptp(crops[:, ::5, ::5].reshape(len(crops), -1), 1) < _BLANK_RANGE
-        if self._model.settings.rgbd and depth_m is not None:
-            crops = with_depth(crops, depth_m, views)
-        averaging = self._flip_averaging if flips else None
-        found = averaging(self._decoder, crops, objects) if averaging else self._decoder(crops, objects)
+        found, spread = (self._stage or self._look)(observation, views, objects, averaging)
+        is_blank = spread < _BLANK_RANGE
         if tighten and self.tightens and found.boxes_xyxy is not None:
             tight = views.boxes_in_frame(found.boxes_xyxy)
             boxes_xyxy = np.where((shorter_side(tight) > 1)[:, None], tight, boxes_xyxy)
@@ -61,6 +68,15 @@ class Predictor:
             descriptor = None if found.descriptors is None else found.descriptors[row]
             estimates.append(Estimate(obj, matrices[row], centre_m, box, scores[row], presence[row], None, descriptor))
         return estimates
+
+    def _look(
+        self, observation: Observation, views: Views, objects: Array | None, averaging: FlipAveraging | None
+    ) -> tuple[Predictions, Array]:
+        crops = crop(observation.pixels_bgr, views, self._model.settings.crop_px)
+        spread = np.ptp(crops[:, ::5, ::5].reshape(len(crops), -1), 1)
+        if self._model.settings.rgbd and observation.depth_m is not None:
+            crops = with_depth(crops, observation.depth_m, views)
+        return averaging(self._decoder, crops, objects) if averaging else self._decoder(crops, objects), spread
 
     def alternatives(self, observation: Observation, first: Estimate, hint_xyxy: Array, index: int) -> list[Estimate]:
         """Return other starts for a box whose first is in doubt. `index` is its object, or -1 if that is open.

@@ -21,7 +21,10 @@ class ViewpointDecoder:
 
     def __call__(self, crops: Array, objects: Array | None) -> Predictions:
         asked = np.full(len(crops), -1, np.int32) if objects is None else objects
-        outputs = self._network(crops, asked)
+        return self.read(self._network(crops, asked), asked)
+
+    def read(self, outputs: Mapping[str, Array], objects: Array | None) -> Predictions:
+        asked = np.full(len(outputs["angles"]), -1) if objects is None else objects
         chances = outputs["categories"][:, : self._count]  # a further column is "none of them"
         found = np.where(asked < 0, chances.argmax(1), asked)
         odds = (score_features(outputs) * self._score_weights[found]).sum(1)

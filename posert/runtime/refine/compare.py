@@ -60,7 +60,7 @@ def padding_of(start: Estimate) -> float:
 
 def compare(network: Network, observation: Observation, starts: Sequence[Estimate]) -> Comparison:
     """Compare on the CPU, around a network that runs anywhere."""
-    frame, camera, depth_m, _ = observation
+    frame, camera, depth_m = observation.pixels_bgr, observation.camera, observation.depth_m
     assert camera is not None
     views = [_view_of(start) for start in starts]
     rays, focal_px = np.array([view.rays for view in views]), np.array([view.drawing.focal_px for view in views])

@@ -18,5 +18,9 @@ def print_match(colours: Array, weights: Array) -> tuple[Array, Array]:
     shares = (weights / (weights.sum(1, keepdims=True) + 1e-6))[:, None]
     centred = colours - colours @ shares.transpose(0, 2, 1)
     moments = centred * shares @ centred.transpose(0, 2, 1)
-    seen, drawn, both = moments.reshape(len(moments), -1).dot(_MEAN_PRODUCTS).T
+    return from_moments(*moments.reshape(len(moments), -1).dot(_MEAN_PRODUCTS).T)
+
+
+def from_moments(seen: Array, drawn: Array, both: Array) -> tuple[Array, Array]:
+    """Return the contrast and the correlation, given the crop's variance, the drawing's, and their covariance."""
     return np.minimum(np.sqrt(drawn) / _STRONG_PRINT, 1), both / np.sqrt((seen + 4) * (drawn + 4))

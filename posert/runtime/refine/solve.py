@@ -15,8 +15,8 @@ from posert.arrays import Array
 PRIOR_DEVIATION = np.array([0.5, 0.5, 0.5, 20, 20, 0.3])
 """How far a start may be from the truth. This damps whatever the picture leaves open."""
 
-_PRIOR = np.diag(1 / PRIOR_DEVIATION**2)
-_TAILS = 4.0
+PRIOR = np.diag(1 / PRIOR_DEVIATION**2)
+TAILS = 4.0
 
 
 class Step(NamedTuple):
@@ -52,17 +52,17 @@ def solve_cells(cells: Array, focal_px: Array, outputs: Mapping[str, Array], wei
     root = (outputs["root"] * weights[:, None]).reshape(count, 1, 2, 2, -1)
     system = root[:, :, :, 0] * system[:, :, :1] + root[:, :, :, 1] * system[:, :, 1:]  # (n, 7, 2, cells) whitened
     flat, share = system.reshape(count, 7, -1), independent_share(outputs["fit"][:, 2:, None])
-    change, _ = _damped(flat[:, :6] @ flat.transpose(0, 2, 1) * share)
+    change, _ = damped(flat[:, :6] @ flat.transpose(0, 2, 1) * share)
     errors = np.square(flat[:, 6:] - change[:, None].astype(np.float32) @ flat[:, :6]).reshape(count, 2, -1)
     misfit = errors[:, 0] + errors[:, 1]
-    trust = (_TAILS + 2) / (_TAILS + 2 + misfit)
+    trust = (TAILS + 2) / (TAILS + 2 + misfit)
     normal = (system[:, :6] * trust[:, None, None]).reshape(count, 6, -1) @ flat.transpose(0, 2, 1) * share
-    return Step(*_damped(normal), misfit.sum(1) / (weights.sum(1) + 1))
+    return Step(*damped(normal), misfit.sum(1) / (weights.sum(1) + 1))
 
 
-def _damped(normal: Array) -> tuple[Array, Array]:
+def damped(normal: Array) -> tuple[Array, Array]:
     """Solve (n, 6, 7) normal equations with the prior. Returns the changes, and their covariances."""
-    covariance = np.array([inverse(information) for information in normal[..., :6] + _PRIOR])
+    covariance = np.array([inverse(information) for information in normal[..., :6] + PRIOR])
     return (covariance @ normal[..., 6:])[..., 0], covariance
 
 

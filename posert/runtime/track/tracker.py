@@ -69,7 +69,7 @@ class Tracker:
 
     def update(
         self,
-        frame_bgr: Array,
+        frame_bgr: Any,
         camera: Camera | None = None,
         time_s: float | None = None,
         *,
