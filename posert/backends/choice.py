@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from posert.backends import table
+from posert.backends.cuda.device import may_have_gpu
 from posert.backends.runner import NetworkSpec, Runner
 from posert.errors import BackendError
 
@@ -29,6 +30,8 @@ def usable(passed: Collection[str], backend: str, precision: str) -> list[tuple[
     """List the backends and precisions to try, fastest first. What was asked for by name is never swapped."""
     options = []
     for name in table.BACKENDS if backend == "auto" else [backend]:
+        if backend == "auto" and table.BACKENDS[name].on_gpu and not may_have_gpu():
+            continue
         try:
             describe(name)
         except BackendError as error:

@@ -37,6 +37,14 @@ def _checked(result: tuple[Any, ...]) -> Any:
     return result[1] if len(result) == 2 else result[1:]
 
 
+def may_have_gpu() -> bool:
+    """Say whether the driver's library is here, with no slow import. A Jetson that lacks it has a fault to name."""
+    try:
+        return is_jetson() or bool(ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1"))
+    except OSError:
+        return False
+
+
 def device_name() -> str:
     """Return the first GPU's name, architecture and driver, or raise to say why there is none."""
     device = Device()
