@@ -1,6 +1,7 @@
-"""The peers: a stock runtime, on posert's FP32 graph and on its INT8 graph, with a flat FAISS index.
+"""The peers: a stock runtime on posert's stored graphs, at each precision that it offers, with a flat FAISS index.
 
 They get posert's own OpenCV crop, decoding, drawing, solver and tracker, so no gap comes from careless glue code.
+Their flip averaging is the plain kind, with a twin for every crop.
 """
 
 import copy
@@ -15,6 +16,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from benchmarks.meter import METER
 from posert import BackendError, PoseEstimator
 from posert.arrays import Array, Network
 from posert.backends.choice import describe
@@ -22,11 +24,13 @@ from posert.backends.cuda import tensorrt
 from posert.backends.cuda.device import Device
 from posert.backends.cuda.runner import GpuRunner
 from posert.backends.cuda.tensorrt_builder import build_plan
+from posert.backends.machine import processor_facts
 from posert.backends.self_check import probe_inputs
+from posert.backends.table import BACKENDS
 from posert.codebooks.codebook import Codebook
 from posert.codebooks.search import NEIGHBOURS
 from posert.graphs.editor import Editor
-from posert.graphs.variants import for_tensorrt
+from posert.graphs.variants import for_onnx_cuda, for_tensorrt
 from posert.model.file import load_model
 from posert.model.model import REFINER, Model
 from posert.runtime.detect.detector import OwnDetector
@@ -69,11 +73,22 @@ class FlatSearch:
         """There is nothing to free."""
 
 
+def _stored(model: Model, name: str, precision: str) -> bytes:
+    return model.graphs[name, "int8" if precision == "int8" else "fp32"]
+
+
 def _stock_onnxruntime(provider: str, precision: str = "fp32") -> Peer:
     def start(model: Model, name: str, threads: int) -> Network:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads, 3
-        session = onnxruntime.InferenceSession(model.graphs[name, precision], options, [provider])
+        # Or each network's idle threads would spin on the cores that the next one needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        graph = _stored(model, name, precision)
+        if provider == "CUDAExecutionProvider":  # as its own converters would, so that no node is left on the CPU
+            graph = for_onnx_cuda(graph, precision)
+        session = onnxruntime.InferenceSession(graph, options, [provider])
+        if session.get_providers()[0] != provider:
+            raise BackendError(f"ONNX Runtime could not start its {provider}.")
         inputs, outputs = ([value.name for value in each] for each in (session.get_inputs(), session.get_outputs()))
         return lambda *arrays: dict(
             zip(outputs, session.run(None, dict(zip(inputs, arrays, strict=True))), strict=True)
@@ -85,15 +100,17 @@ def _stock_onnxruntime(provider: str, precision: str = "fp32") -> Peer:
 def _openvino(precision: str, model: Model, name: str, threads: int) -> Network:
     import openvino
 
-    core, graph = openvino.Core(), model.graphs[name, precision]
-    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    core, graph = openvino.Core(), _stored(model, name, precision)
+    floats = "bf16" if precision == "bf16" else "f32"
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": floats}
     network, outputs = core.read_model(graph), [value.name for value in onnx.load_model_from_string(graph).graph.output]
     requests: dict[int, Any] = {}
 
     def run(*arrays: Array) -> dict[str, Array]:
         if (batch := len(arrays[0])) not in requests:  # fixed shapes are its fast path
-            network.reshape({index: list(array.shape) for index, array in enumerate(arrays)})
-            requests[batch] = core.compile_model(network, "CPU", settings).create_infer_request()
+            with METER.compiling():
+                network.reshape({index: list(array.shape) for index, array in enumerate(arrays)})
+                requests[batch] = core.compile_model(network, "CPU", settings).create_infer_request()
         return dict(zip(outputs, requests[batch].infer(arrays, share_inputs=True).to_tuple(), strict=True))
 
     return run
@@ -127,7 +144,7 @@ def _pytorch(device: str, *, compiled: bool = False) -> Peer:
         network = placed(network, torch.device(device))
 
         def forward(images: torch.Tensor, *rest: torch.Tensor) -> dict[str, torch.Tensor]:
-            with torch.autocast(device, torch.float16, enabled=compiled):
+            with torch.autocast(device, torch.float16, enabled=device == "cuda"):
                 outputs: dict[str, torch.Tensor] = network(images.permute(0, 3, 1, 2).float(), *rest)
             return outputs
 
@@ -154,13 +171,17 @@ class _WithoutGraphs(Device):
         return None
 
 
-def _stock_tensorrt(model: Model, name: str, threads: int) -> Network:
+def _stock_tensorrt(precision: str, model: Model, name: str, threads: int) -> Network:
     """Copy in, execute, copy out and wait, as NVIDIA's samples do."""
-    trt, batches, graph = tensorrt.library(), (1, 4, 8, 32), model.graphs[name, "fp32"]
+    trt, batches, graph = (
+        tensorrt.library(),
+        (1, 4, 8, 16, 32),
+        for_tensorrt(_stored(model, name, precision), precision),
+    )
     examples = probe_inputs(model, name)
     outputs = _stock_onnxruntime("CPUExecutionProvider")(model, name, threads)(*examples)
     with _WithoutGraphs() as device:
-        engine = tensorrt.TensorRtEngine(trt, build_plan(trt, for_tensorrt(graph, "fp16"), batches), device, batches)
+        engine = tensorrt.TensorRtEngine(trt, build_plan(trt, graph, batches), device, batches)
     return GpuRunner(device, engine, dict(zip(("images", "category"), examples, strict=False)), outputs, batches)
 
 
@@ -175,29 +196,37 @@ def peers_for(on_gpu: bool) -> Mapping[str, Peer | None]:
     """Return the peers by name, with None for one that cannot run here."""
     has_torch = find_spec("torch") is not None
     if not on_gpu:
+        has_openvino = find_spec("openvino") is not None
+        has_bf16 = any(flag in processor_facts().get("flags", "") for flag in ("avx512_bf16", "amx_bf16"))
         return {
             "pytorch-fp32": _pytorch("cpu") if has_torch else None,
             **{f"onnxruntime-{kind}": _stock_onnxruntime("CPUExecutionProvider", kind) for kind in ("fp32", "int8")},
             **{
-                f"openvino-{kind}": partial(_openvino, kind) if find_spec("openvino") else None
-                for kind in ("fp32", "int8")
+                f"openvino-{kind}": partial(_openvino, kind) if has_openvino else None
+                for kind in ["fp32", *["bf16"] * has_bf16, "int8"]
             },
         }
     has_torch = has_torch and __import__("torch").cuda.is_available()
     return {
-        "pytorch": _pytorch("cuda") if has_torch else None,
-        "onnxruntime": _stock_onnxruntime("CUDAExecutionProvider") if _runs("cuda") else None,
-        "torch.compile": _pytorch("cuda", compiled=True) if has_torch else None,
-        "tensorrt": _stock_tensorrt if _runs("tensorrt") else None,
+        "pytorch-fp16": _pytorch("cuda") if has_torch else None,
+        "torch.compile-fp16": _pytorch("cuda", compiled=True) if has_torch else None,
+        **{
+            f"onnxruntime-{kind}": _stock_onnxruntime("CUDAExecutionProvider", kind) if _runs("cuda") else None
+            for kind in ("fp32", "fp16")
+        },
+        **{
+            f"tensorrt-{kind}": partial(_stock_tensorrt, kind) if _runs("tensorrt") else None
+            for kind in ("fp16", "int8")
+        },
     }
 
 
 def assemble(ours: PoseEstimator, start: Callable[[Model, str], Network]) -> PoseEstimator:
     """Return a copy of an estimator that runs on a peer's networks and a flat index."""
-    model, theirs = ours.model, copy.copy(ours)
+    model, theirs, on_gpu = ours.model, copy.copy(ours), BACKENDS[ours.backend].on_gpu
     decoder: PoseDecoder = ViewpointDecoder(model.objects, start(model, "pose"))
     if codebooks := [obj.codebook for obj in model.objects if obj.codebook]:
-        decoder = DescriptorDecoder(model.objects, start(model, "pose"), FlatSearch(codebooks, ours.backend != "cpu"))
+        decoder = DescriptorDecoder(model.objects, start(model, "pose"), FlatSearch(codebooks, on_gpu))
     size_wh, refiner = model.settings.detector_wh, _refiner()
     assert refiner.settings.calibration is not None
     with ours.pipeline() as stages:

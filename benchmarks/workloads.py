@@ -1,131 +1,83 @@
-"""What is timed: models, frames and boxes."""
+"""What is timed: a model, and what it is asked about some frames."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
+from functools import cache, partial
 
 import cv2
 import numpy as np
 from msgspec import structs
 
-from posert import Camera, Pose, PoseEstimator, Tracker, open_source
-from posert.arrays import Array
-from posert.data.datasets import read_dataset
-from posert.data.images import read_image
-from posert.data.sample import by_frame
-from posert.geometry.symmetry import Symmetry
+from benchmarks.scenes import DATA, PAPER_BOX, ROOT, SIZES, Shot, bottle_video, stills, turning_boxes
+from posert import Pose, PoseEstimator, Tracker
+from posert.codebooks.codebook import Codebook
 from posert.model.file import load_model
 from posert.model.manifest import ObjectSpec, PrecisionReport
 from posert.model.model import BUILT_IN, Model, ObjectModel
-from posert.onboarding.codebook_crops import build_codebook, rendered_crops
-from posert.render.generated.objects import random_object
-from posert.render.raycast import Renderer
-from posert.runtime.startup import open_network
+from posert.onboarding.editing import untrained_model
+from posert.onboarding.object_files import Sources
 
-ROOT = Path(__file__).parents[1]
-DATA = ROOT.parent / "shared" / "data"
-SIZES = {"vga": (640, 480), "1080p": (1920, 1080), "4k": (3840, 2160)}
-_FRAMES = 6
-_GENERATED_SPACING_DEG = 18.0  # at the usual 12, filling the large codebook would take most of the run
+__all__ = ["DATA", "ROOT", "WORKLOADS", "Step", "Workload", "built_in"]
+
+_STAND_IN_VIEWS = 2540
+_LEAD_IN = 3
 
 Step = Callable[[], list[Pose]]
 
 
 @dataclass(frozen=True)
-class Shot:
-    """A frame with its camera and its objects' boxes."""
-
-    image: Array
-    camera: Camera
-    boxes: Array
-    depth_m: Array | None = None
-
-
-@dataclass(frozen=True)
 class Workload:
-    """`boxes` given per frame, or with 0 found by the detector, on every frame unless `tracks`.
+    """`boxes` given per frame, or with 0 searched for, on every frame unless `tracks`.
 
     With `rotations_only` there is no camera, and so no refinement.
     """
 
     name: str
     model: Callable[[], Model]
-    boxes: int
+    scenery: Callable[[], list[Shot]]
+    boxes: int = 0
     size: str = "vga"
-    scenery: str = "lmo"
     tracks: bool = False
+    depth: bool = False
     rotations_only: bool = False
+    on_request: bool = False
+    """Whether it runs only if `--only` names it."""
 
-    def start(self, estimator: PoseEstimator) -> Step:
-        """Return a function that does the next frame."""
-        shots = _shots(self.scenery, self.size)
-        if self.tracks:
-            tracker, frames = Tracker(estimator), zip(itertools.count(), itertools.cycle(shots + shots[::-1]))
-
-            def track() -> list[Pose]:
-                index, shot = next(frames)
-                return [
-                    t.pose for t in tracker.update(shot.image, shot.camera, index / 30, depth_m=shot.depth_m) if t.raw
-                ]
-
-            return track
-        calls = itertools.cycle(
-            [
-                (
-                    s.image,
-                    np.resize(s.boxes, (self.boxes, 4)) if self.boxes else None,
-                    None,
-                    None if self.rotations_only else s.camera,
-                )
-                for s in shots
-            ]
-        )
-        return lambda: estimator.estimate(*next(calls))
-
-
-def _video(*, with_depth: bool) -> list[Shot]:
-    """A robot lifts the mustard bottle. Every fourth frame has depth."""
-    with open_source(DATA / "mustard-video", depth=with_depth) as video:
-        frames = [
-            frame
-            for frame in itertools.islice(video, 80, 140 if with_depth else 100)
-            if frame.depth_m is not None or not with_depth
+    def shots(self) -> list[Shot]:
+        """Load the frames."""
+        return [
+            replace(shot.at_size(self.size), depth_m=shot.depth_m if self.depth else None) for shot in self.scenery()
         ]
-    return [Shot(frame.image_bgr, frame.camera, np.zeros((0, 4)), frame.depth_m) for frame in frames if frame.camera]
+
+    def steps(self, estimator: PoseEstimator, shots: list[Shot]) -> list[Step]:
+        """Return a function for each frame of one pass. Every pass does the same work."""
+        if not self.tracks:
+            return [
+                partial(
+                    estimator.estimate,
+                    shot.image,
+                    np.resize(shot.boxes, (self.boxes, 4)) if self.boxes else None,
+                    camera=None if self.rotations_only else shot.camera,
+                )
+                for shot in shots
+            ]
+        tracker = Tracker(estimator)
+
+        def track(index: int, shot: Shot) -> list[Pose]:
+            tracks = tracker.update(shot.image, shot.camera, index / 30, depth_m=shot.depth_m)
+            return [each.pose for each in tracks if each.state == "tracked"]
+
+        for index, shot in enumerate(shots[:_LEAD_IN]):
+            track(index, shot)
+        return [partial(track, index, shot) for index, shot in enumerate(shots) if index >= _LEAD_IN]
 
 
-@cache
-def _originals(scenery: str) -> list[Shot]:
-    if DATA.exists() and scenery in ("video", "rgbd-video"):
-        return _video(with_depth=scenery != "video")
-    if DATA.exists():
-        groups = by_frame(read_dataset(DATA / ("lmo" if scenery == "lmo" else "pascal3d/val.csv")))
-        groups = [group for group in groups if len(group) >= (6 if scenery == "lmo" else 2)]
-        shots = []
-        for group in groups[:: len(groups) // _FRAMES][:_FRAMES]:
-            image = read_image(group[0].image)
-            camera = group[0].camera or Camera.from_fov(60, image.shape[1], image.shape[0])
-            shots.append(Shot(image, camera, np.array([row.box_in(image) for row in group])))
-        return shots
-    camera = Camera.load(BUILT_IN.with_name("demo.yaml"))
-    with open_source(BUILT_IN.with_name("demo.mp4")) as clip, PoseEstimator(backend="cpu") as finder:
-        images = [frame.image_bgr for frame in itertools.islice(clip, 0, 30, 1 if "video" in scenery else 5)]
-        return [Shot(image, camera, np.array([pose.box_xyxy for pose in finder.estimate(image)])) for image in images]
+def _lmo(count: int = 6) -> list[Shot]:
+    return stills("lmo", 6)[:count]
 
 
-@cache
-def _shots(scenery: str, size: str) -> list[Shot]:
-    """Scale frames to a size, mirroring their edge to fill its shape."""
-    (width, height), shots = SIZES[size], []
-    for shot in _originals(scenery):
-        scale, camera = min(width / shot.image.shape[1], height / shot.image.shape[0]), shot.camera
-        image = cv2.resize(shot.image, None, fx=scale, fy=scale)
-        image = cv2.copyMakeBorder(image, 0, height - image.shape[0], 0, width - image.shape[1], cv2.BORDER_REPLICATE)
-        scaled = Camera(camera.fx * scale, camera.fy * scale, camera.cx * scale, camera.cy * scale)
-        shots.append(Shot(image, scaled, shot.boxes * scale, shot.depth_m))
-    return shots
+def _pascal(count: int = 6) -> list[Shot]:
+    return stills("pascal3d/val.csv", 2)[:count]
 
 
 @cache
@@ -140,15 +92,18 @@ def descriptor() -> Model:
     return load_model(ROOT / "models" / "lmo.pose" if DATA.exists() else BUILT_IN)
 
 
-def _generated(count: int) -> tuple[ObjectModel, ...]:
+def _stand_ins(count: int) -> tuple[ObjectModel, ...]:
+    """Further objects to search among: real codebooks, thinned, and turned to other parts of the descriptors' space."""
     model, rng, objects = descriptor(), np.random.default_rng(0), []
-    network = open_network(model, "pose", "auto", "auto").runner
+    real = [obj.codebook for obj in model.objects if obj.codebook]
     for index in range(count):
-        mesh = random_object(rng)
-        crops = rendered_crops(Renderer(mesh), Symmetry(), model.settings.crop_px, spacing_deg=_GENERATED_SPACING_DEG)
-        spec = ObjectSpec(f"generated_{index}", score_weights=model.settings.added_score_weights)
-        objects.append(ObjectModel(spec, build_codebook(network, crops)))
-    network.close()
+        book = real[index % len(real)]
+        rows, turn = (
+            rng.permutation(len(book))[:_STAND_IN_VIEWS],
+            np.linalg.qr(rng.normal(size=book.codes.shape[1:] * 2))[0],
+        )
+        spec = ObjectSpec(f"stand_in_{index}", score_weights=model.settings.added_score_weights)
+        objects.append(ObjectModel(spec, Codebook.of(book.descriptors()[rows] @ turn, book.quaternions_xyzw()[rows])))
     return tuple(objects)
 
 
@@ -156,7 +111,7 @@ def _with_objects(count: int) -> Callable[[], Model]:
     @cache
     def build() -> Model:
         own = descriptor().objects[:count]
-        return replace(descriptor(), objects=own + _generated(count - len(own)))
+        return replace(descriptor(), objects=own + _stand_ins(count - len(own)))
 
     return build
 
@@ -169,7 +124,7 @@ def compact() -> Model:
 
 @cache
 def paper() -> Model:
-    """The paper's network with untrained weights, for timing only. No gate can judge it, so none is run."""
+    """The paper's network with untrained weights, for timing only. It has 790 MB, and takes minutes to build."""
     import torch
 
     from posert.calib import quantise
@@ -182,21 +137,35 @@ def paper() -> Model:
     model = Model(
         structs.replace(compact().settings, crop_px=224, second_look=None, verdicts=reports), compact().objects
     )
-    inputs = model.inputs("pose", np.array([cv2.resize(shot.image, (224, 224)) for shot in _originals("pascal")[:1]]))
+    inputs = model.inputs("pose", np.array([cv2.resize(shot.image, (224, 224)) for shot in _pascal()[:1]]))
     graph = trace(ViewpointNet(len(model.objects), "paper").eval(), inputs)
     rounded = round_layers(graph, inputs, quantise.layers(graph))
     int8 = quantise.quantise(graph, quantise.activation_ranges(graph, inputs), rounded)
     return replace(model, graphs={("pose", "fp32"): graph, ("pose", "int8"): int8})
 
 
+@cache
+def untrained() -> Model:
+    """The driller, or with no real data the paper box, straight from its mesh."""
+    mesh = (
+        Sources([str(DATA / "linemod-meshes/driller.ply")], units="mm") if DATA.exists() else Sources([str(PAPER_BOX)])
+    )
+    return untrained_model(mesh.read())
+
+
+_video = partial(bottle_video, with_depth=False)
 WORKLOADS = [
-    *(Workload(f"refined-{boxes}-boxes", descriptor, boxes) for boxes in (1, 8)),
-    Workload("refined-8-boxes-4k", descriptor, 8, "4k"),
-    *(Workload(f"detect-{size}", descriptor, 0, size) for size in ("vga", "4k")),
-    *(Workload(f"descriptor-{boxes}-boxes", descriptor, boxes, rotations_only=True) for boxes in (1, 8, 32)),
-    *(Workload(f"codebook-{count}-objects", _with_objects(count), 8, rotations_only=True) for count in (1, 60)),
-    *(Workload(f"track-{size}", built_in, 0, size, "video", tracks=True) for size in SIZES),
-    Workload("track-vga-depth", built_in, 0, "vga", "rgbd-video", tracks=True),
-    *(Workload(f"compact-{boxes}-boxes", compact, boxes, scenery="pascal") for boxes in (1, 8)),
-    *(Workload(f"paper-untrained-{boxes}-boxes", paper, boxes, scenery="pascal") for boxes in (1, 8)),
+    Workload("refined-1-boxes", descriptor, _lmo, 1),
+    Workload("refined-8-boxes", descriptor, partial(_lmo, 3), 8),
+    Workload("refined-8-boxes-4k", descriptor, partial(_lmo, 3), 8, "4k"),
+    *(Workload(f"detect-{size}", descriptor, _lmo, size=size) for size in ("vga", "4k")),
+    *(Workload(f"descriptor-{n}-boxes", descriptor, _lmo, n, rotations_only=True) for n in (1, 8, 32)),
+    *(Workload(f"codebook-{n}-objects", _with_objects(n), _lmo, 8, rotations_only=True) for n in (1, 60)),
+    *(Workload(f"track-{size}", built_in, _video, size=size, tracks=True) for size in SIZES),
+    Workload("track-vga-depth", built_in, partial(bottle_video, with_depth=True), tracks=True, depth=True),
+    Workload("track-10-objects", built_in, partial(turning_boxes, 10), tracks=True),
+    Workload("untrained-search-vga", untrained, partial(_lmo, 2)),
+    Workload("compact-1-boxes", compact, partial(stills, "pascal3d/val.csv", 2, 24), 1),
+    Workload("compact-8-boxes", compact, _pascal, 8),
+    *(Workload(f"paper-untrained-{n}-boxes", paper, partial(_pascal, 1), n, on_request=True) for n in (1, 8)),
 ]
