@@ -8,7 +8,7 @@ from typing import Any
 
 from posert.backends.cpu import CpuRunner
 from posert.backends.cuda.runner import GpuRunner
-from posert.backends.openvino import OpenVinoRunner
+from posert.backends.openvino.runner import OpenVinoRunner
 
 
 class Meter(threading.local):

@@ -1,5 +1,6 @@
 """Time this checkout against an earlier commit, on the same frames, taking turns. It needs git and the data sets."""
 
+import compileall
 import json
 import os
 import pickle
@@ -71,6 +72,8 @@ def _sampled(commit: str, backend: str, scratch: Path) -> dict[str, Samples]:
     (old := scratch / "old").mkdir()
     subprocess.run(["git", "archive", "-o", scratch / "old.tar", commit], cwd=ROOT, check=True)
     subprocess.run(["tar", "-xf", scratch / "old.tar", "-C", old], check=True)
+    for tree in (old, ROOT):  # as pip does on installing
+        compileall.compile_dir(tree / "posert", quiet=1)
     (rows := scratch / "rows").write_bytes(pickle.dumps(_rows()))
     sides = {"old": (old, "cpu" if backend == "openvino" else backend), "new": (ROOT, backend)}
     samples: dict[str, Samples] = {side: defaultdict(lambda: defaultdict(list)) for side in sides}

@@ -27,7 +27,9 @@ class NetworkSpec(NamedTuple):
 class Runner(Protocol):
     """A graph, ready to run. It takes one call at a time, from any thread."""
 
-    outputs: list[str]
+    @property
+    def outputs(self) -> list[str]:
+        """The names of its results."""
 
     def __call__(self, *inputs: Array) -> dict[str, Array]:
         """Run a batch of any size. The caller owns the results."""

@@ -39,7 +39,7 @@ class Backend(NamedTuple):
 BACKENDS = {
     "tensorrt": Backend("posert.backends.cuda.tensorrt", ("int8", "fp16", "fp32"), on_gpu=True),
     "cuda": Backend("posert.backends.cuda.onnx_runtime", ("fp16", "fp32"), on_gpu=True),
-    "openvino": Backend("posert.backends.openvino", ("int8", "fp32"), on_gpu=False),
+    "openvino": Backend("posert.backends.openvino.start", ("int8", "fp32"), on_gpu=False),
     "cpu": Backend("posert.backends.cpu", ("int8", "fp32"), on_gpu=False),
 }
 BACKEND_NAMES = ("auto", *BACKENDS)

@@ -52,7 +52,7 @@ def stand_in_gpu(monkeypatch, folder, version="rtx"):
     choice._warn_once.cache_clear()
     monkeypatch.setattr("posert.backends.cuda.device._cuda_process", None)
     monkeypatch.setattr(choice, "may_have_gpu", lambda: True)
-    monkeypatch.setattr("posert.backends.openvino.describe", _absent)
+    monkeypatch.setattr("posert.backends.openvino.start.describe", _absent)
     driver, faults = stand_ins.Driver(), set()
     trt = stand_ins.tensorrt(signatures(version), driver, faults)
     monkeypatch.setitem(sys.modules, "tensorrt", trt)

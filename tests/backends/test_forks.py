@@ -58,6 +58,7 @@ def in_child(work):
         sys.exit()  # with the interpreter's whole clean-up
     assert os.waitpid(child, 0)[1] == 0
 
+loading = PoseEstimator(backend=backend, threads=3)  # its networks may still be on their way as the first child forks
 for work in (make, use, inherited.close, drop):
     in_child(work)
 check(inherited, 1e-3)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from posert import BackendError, PoseEstimator
-from posert.backends import openvino
 from posert.backends.cpu import CpuRunner
+from posert.backends.openvino import runner
 from posert.geometry.rotations import angle_deg
 from posert.graphs.convolutions import as_convolutions
 from posert.graphs.editor import Editor
@@ -36,7 +36,7 @@ def test_a_rows_answer_does_not_depend_on_its_batch_or_its_core(estimator, path,
     (images,) = example_inputs(model, network, objects)
     with closing(open_network(model, network, "openvino", "int8", 2, objects).runner) as run:
         alone = [run(image[None]) for image in images]
-        for _ in range(openvino._SPREAD_FROM_BATCH):
+        for _ in range(runner._SPREAD_FROM_BATCH):
             run(images[:2])
         rows = np.arange(39) % len(images)  # a full chunk, and then pairs with one left over
         for name, array in run(images[rows]).items():

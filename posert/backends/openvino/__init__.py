@@ -1,0 +1,1 @@
+"""OpenVINO on an x86 CPU."""
