@@ -3,11 +3,14 @@
 from posert.graphs.half import to_half
 from posert.graphs.int8 import fusing_residuals, unsigned_for_cpu
 from posert.graphs.repairs import at_cuda_opset, within_tensorrt_rules
+from posert.graphs.upsampling import gathering_upsamples
 
 
 def for_cpu(graph: bytes, precision: str) -> bytes:
     """Return ONNX Runtime's variant for a CPU."""
-    return unsigned_for_cpu(graph) if precision == "int8" else to_half(graph) if precision == "fp16" else graph
+    if precision == "int8":
+        return gathering_upsamples(unsigned_for_cpu(graph))
+    return to_half(graph) if precision == "fp16" else graph
 
 
 def for_tensorrt(graph: bytes, precision: str) -> bytes:
