@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from posert.arrays import Array, Network
 from posert.backends.choice import Chosen, choose
+from posert.backends.machine import default_threads
 from posert.backends.runner import NetworkSpec
 from posert.backends.self_check import Comparison, compare_values
 from posert.backends.table import BACKEND_NAMES, BACKENDS, PRECISIONS
@@ -26,6 +27,9 @@ from posert.runtime.predict.descriptor import DescriptorDecoder
 from posert.runtime.predict.predictions import PoseDecoder
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.viewpoint import ViewpointDecoder
+from posert.runtime.refine.compare import Comparer
+from posert.runtime.refine.compare import compare as compare_on_host
+from posert.runtime.refine.overlap import Overlap
 from posert.runtime.refine.pairs import PAIR_PX
 from posert.runtime.refine.refiner import Refiner
 
@@ -93,6 +97,15 @@ def open_network(
     examples = partial(example_inputs, model, network, model.objects or objects)
     spec = NetworkSpec(network, graphs, examples, batches, threads, comparison_for(model, network), stream)
     return choose(spec, backend, precision)
+
+
+def _overlapping(refiner: Model, network: Chosen, threads: int, resources: ExitStack) -> Comparer | None:
+    """Return a comparer that draws and compares at once, if the network is on a CPU with threads to spare."""
+    if threads == 1 or BACKENDS[network.backend].on_gpu:
+        return None
+    # Its runners start late, perhaps in a forked child, where only ONNX Runtime can.
+    overlap = Overlap(lambda: open_network(refiner, "refiner", "cpu", network.precision, 1).runner, threads)
+    return partial(compare_on_host, network.runner, overlap=resources.enter_context(closing(overlap)))
 
 
 def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Started:
@@ -164,6 +177,7 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
             raise ModelError(f"{options.refiner} is no refiner. Pass a file from pose-train refiner and pose-export.")
         network = start_network(refiner, "refiner")
         comparer = device.refiner(network, refiner) if device and BACKENDS[network.backend].on_gpu else None
+        comparer = comparer or _overlapping(refiner, network, options.threads or default_threads(), resources)
         refine = Refiner(network.runner, refiner.settings.calibration, comparer)
     sought = [obj for obj in model.objects if obj.shape and obj.spec.detector_class is None]
     return Started(

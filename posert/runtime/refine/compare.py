@@ -1,6 +1,7 @@
 """Draw each pose, and compare the drawing with the frame. This is the part of a step that a GPU can take over."""
 
 from collections.abc import Callable, Sequence
+from itertools import tee
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from posert.render.splat import PADDING
 from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.refine import pairs
+from posert.runtime.refine.overlap import Overlap
 from posert.runtime.refine.print_match import print_match
 from posert.runtime.refine.solve import solve_cells
 
@@ -58,20 +60,18 @@ def padding_of(start: Estimate) -> float:
     return _CLOSE_PADDING if start.fit else PADDING
 
 
-def compare(network: Network, observation: Observation, starts: Sequence[Estimate]) -> Comparison:
-    """Compare on the CPU, around a network that runs anywhere."""
-    frame, camera, depth_m = observation.pixels_bgr, observation.camera, observation.depth_m
-    assert camera is not None
-    views = [_view_of(start) for start in starts]
+def compare(
+    network: Network, observation: Observation, starts: Sequence[Estimate], overlap: Overlap | None = None
+) -> Comparison:
+    """Compare on the CPU, around a network that runs anywhere. With an `overlap`, that runs all but single starts."""
+    assert observation.camera is not None
+    made, kept = tee(_pair(observation, start) for start in starts)
+    images = (each.image for each in made)
+    outputs = overlap(images) if overlap and len(starts) > 1 else network(np.concatenate(list(images)))
+    views, _, colours = zip(*kept, strict=True)
     rays, focal_px = np.array([view.rays for view in views]), np.array([view.drawing.focal_px for view in views])
-    images = np.empty((len(views), pairs.PAIR_PX, pairs.PAIR_PX, pairs.CHANNELS), np.uint8)
-    colours = np.empty((len(views), 2 * pairs.CROP_CHANNELS, pairs.CELLS_ACROSS**2), np.float32)
-    for row, (crop, view) in enumerate(zip(resample(frame, camera, rays, pairs.PAIR_PX), views, strict=True)):
-        colours[row, : pairs.CROP_CHANNELS] = pairs.cell_means(pairs.pair(crop, view.drawing, images[row])).T
-        colours[row, pairs.CROP_CHANNELS :] = pairs.cell_means(view.drawing.paint).T
     cells = np.array([pairs.cells_of(view.drawing) for view in views])
-    in_frame = (cells[:, 3] > 0) & _cells_in_frame(rays, camera, frame.shape)
-    outputs = network(images)
+    in_frame = (cells[:, 3] > 0) & _cells_in_frame(rays, observation.camera, observation.frame_bgr.shape)
     shown = sigmoid(outputs["visible"]) * in_frame
     return Comparison(
         np.array([view.turn for view in views]),
@@ -81,16 +81,29 @@ def compare(network: Network, observation: Observation, starts: Sequence[Estimat
         outputs["fit"][:, :2],
         cells[:, 3],
         shown,
-        *print_match(colours, shown * (cells[:, 3] == 1)),
-        None if depth_m is None else np.array([pairs.depth_samples(view.drawing) for view in views]),
+        *print_match(np.array(colours), shown * (cells[:, 3] == 1)),
+        None if observation.depth_m is None else np.array([pairs.depth_samples(view.drawing) for view in views]),
     )
 
 
-def _view_of(start: Estimate) -> FacingView:
-    assert start.obj.shape is not None and start.centre_m is not None
+class _Pair(NamedTuple):
+    view: FacingView
+    image: Array
+    """The network's input, as a batch of one."""
+    colours: Array
+    """One row of what `print_match` takes."""
+
+
+def _pair(observation: Observation, start: Estimate) -> _Pair:
+    assert start.obj.shape is not None and start.centre_m is not None and observation.camera is not None
     view = face_object(start.obj.shape, start.rotation, start.centre_m, pairs.PAIR_PX, padding_of(start))
     assert view is not None
-    return view
+    (crop,) = resample(observation.pixels_bgr, observation.camera, view.rays[None], pairs.PAIR_PX)
+    image = np.empty((1, pairs.PAIR_PX, pairs.PAIR_PX, pairs.CHANNELS), np.uint8)
+    colours = np.empty((2 * pairs.CROP_CHANNELS, pairs.CELLS_ACROSS**2), np.float32)
+    colours[: pairs.CROP_CHANNELS] = pairs.cell_means(pairs.pair(crop, view.drawing, image[0])).T
+    colours[pairs.CROP_CHANNELS :] = pairs.cell_means(view.drawing.paint).T
+    return _Pair(view, image, colours)
 
 
 def _cells_in_frame(rays: Array, camera: Camera, frame_shape: tuple[int, ...]) -> Array | bool:
