@@ -22,7 +22,7 @@ _SAMPLE_PX = {"pose": 64, "detector": 128}
 
 def time_stages() -> None:
     """Print the figures of whichever posert is in the current folder. It uses only names that the release has too."""
-    started_at, figures = time.perf_counter(), {}
+    started_at, figures = time.perf_counter(), dict[str, float]()
     from posert.cli.train import main as train
     from posert.train.loop import Run
 

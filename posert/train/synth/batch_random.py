@@ -29,7 +29,7 @@ class BatchRandom:
 
     def pick(self, options: Tensor) -> Tensor:
         """Return `count` of the options, with replacement."""
-        return options[torch.randint(len(options), (self.count,), device=self.device)]
+        return options.index_select(0, torch.randint(len(options), (self.count,), device=self.device))
 
     def field(self, cells: int, size_px: int, channels: int = 1) -> Tensor:
         """Return (count, channels, size_px, size_px) smooth noise."""

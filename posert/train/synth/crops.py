@@ -124,10 +124,11 @@ class CropAugmenter:
         canvas = warps.over(target, canvas)
 
         front = self._neighbour(pool, 0.1 if photographed else 0.55, -0.5, random)
-        painted = torch.cat([self.backgrounds(count, size_px) * front[:, 4:], front[:, 3:]], 1)
-        front = torch.where(random.happens(0.3), painted, front)
-        outside = slope[:, None, ..., 1] < random.uniform(0, 0.5) - 9 * random.happens(0.93)
-        front = torch.where(outside, functional.pad(torch.ones_like(front[:, 4:]), (0, 0, 0, 0, 4, 0)), front)
+        if len(painted := random.some(0.3)):
+            front[painted, :3] = self.backgrounds(len(painted), size_px) * front[painted, 4:]
+        cut = random.some(0.07)
+        outside = slope[cut, None, ..., 1] < random.uniform(0, 0.5)[cut]
+        front[cut] = torch.where(outside, torch.eye(5, device=random.device)[4, :, None, None], front[cut])
         hidden = (front[:, 4:] * target[:, 4:]).sum((2, 3), keepdim=True) / (
             target[:, 4:].sum((2, 3), keepdim=True) + 1
         )
@@ -139,8 +140,12 @@ class CropAugmenter:
         turn = warps.turn_matrices(random.uniform(0, 2 * torch.pi).flatten())
         away = functional.normalize(random.normal(1, 2).flatten(1), dim=1)
         offset = away * (0.65 + random.uniform(0.1, 0.9)[:, 0, 0] / radius[:, 0])
-        layer = warps.warp(random.pick(pool), turn / radius, offset, self.size_px) * random.happens(probability)
-        layer[:, 3] += relief * layer[:, 4]
+        layer = pool.new_zeros(random.count, pool.shape[1], self.size_px, self.size_px)
+        if len(rows := random.some(probability)):
+            sprites = BatchRandom(len(rows), random.device).pick(pool)
+            shown = warps.warp(sprites, (turn / radius)[rows], offset[rows], self.size_px)
+            shown[:, 3] += relief * shown[:, 4]
+            layer.index_copy_(0, rows, shown)
         return layer
 
 

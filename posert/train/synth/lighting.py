@@ -59,8 +59,10 @@ def _paint(
     size_px, grey = albedo.shape[-1], albedo.mean(1, keepdim=True)
     albedo = (grey + (albedo - grey) * random.uniform(0.7, 1.35)).clamp(0.004, 1)
     albedo = (albedo.log() * (random.normal(0.17) + random.normal(0.08, 3)).exp() + random.normal(0.05, 3)).exp()
-    texture = backgrounds(random.count, size_px)
+    texture = random.pick(backgrounds(random.count // 4 + 1, size_px))  # cutting one for each would cost the most
     albedo = albedo * (1 + (texture.mean(1, keepdim=True) - 0.45) * random.uniform(0, 0.8) ** 2)
+    if is_plain.is_cpu and not is_plain.any():  # a GPU would have to stop to answer
+        return albedo
     base = torch.lerp(random.uniform(0.05, 0.95), random.uniform(0, 1, 3), random.uniform(0, 1))
     # Bands that follow the geometry stand in for parts made of different stuff.
     bands = (normals * random.normal(1.5, 3)).sum(1, keepdim=True) + relief * random.normal(25) + random.uniform(0, 6)

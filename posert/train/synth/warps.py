@@ -16,7 +16,8 @@ def sampling_grid(linear: Tensor, centre: Tensor, size_px: int) -> Tensor:
     steps = torch.linspace(1 / size_px - 1, 1 - 1 / size_px, size_px, device=linear.device)
     # Separate planes of x and y are several times quicker to fill than pairs of them.
     across, down = linear.permute(1, 2, 0).contiguous()[..., None] * steps
-    return ((across + centre.T[..., None]).contiguous()[:, :, None] + down[..., None]).permute(1, 2, 3, 0)
+    planes: Tensor = (across + centre.T[..., None]).contiguous()[:, :, None] + down[..., None]
+    return planes.permute(1, 2, 3, 0)
 
 
 def warp(images: Tensor, linear: Tensor, centre: Tensor, size_px: int) -> Tensor:

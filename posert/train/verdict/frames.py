@@ -91,7 +91,7 @@ def rendered_frames(
         canvas = _Canvas(world.backgrounds(1, _WIDTH, 2.5)[0].numpy())
         for sprite in rng.choice(clutter, _CLUTTER_BEHIND):
             canvas.scatter(sprite, rng.uniform(60, 220), rng)
-        placed = []
+        placed: list[tuple[Truth, int]] = []
         for quadrant, (label, view) in zip(rng.permutation(4), queue[start : start + at_once], strict=False):
             mesh, drawn = meshes[label], sprites[label]
             layers = torch.from_numpy(drawn.pixels[view : view + 1]) / 255
