@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import logging
 import re
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -98,13 +101,27 @@ def main(**given: Any) -> None:
         options.source = str(_ASSETS / "demo.mp4")
         options.intrinsics = options.intrinsics or (None if options.fov else _ASSETS / "demo.yaml")
     with ExitStack() as stack:
-        loop = _open_inputs(options, stack)
-        _open_outputs(options, loop, stack)
+        with _kept_from_the_collector(stack):
+            loop = _open_inputs(options, stack)
+            _open_outputs(options, loop, stack)
         estimator = loop.estimator
         _log.info("Running on %s %s, for %s", estimator.backend, estimator.precision, ", ".join(estimator.labels))
         loop.run(options.frames)
     if loop.source.skipped or (loop.recorder and loop.recorder.left_out):
         raise SystemExit(1)
+
+
+@contextmanager
+def _kept_from_the_collector(stack: ExitStack) -> Iterator[None]:
+    """What start-up makes lasts for the run. Walking it for garbage would slow the start, some frames and the exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+        stack.callback(gc.unfreeze)
+        atexit.register(gc.freeze)
 
 
 def _check(options: SimpleNamespace) -> None:

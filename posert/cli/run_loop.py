@@ -186,7 +186,8 @@ class _Meter:
 
     def summary(self) -> str:
         """Describe the whole run."""
-        source, ((p50, age_p50), (p99, age_p99)) = self._source, np.percentile(self._timings_ms, [50, 99], axis=0)
+        source, ranked = self._source, np.sort(self._timings_ms, 0)  # np.percentile would first import numpy.ma
+        (p50, age_p50), (p99, age_p99) = (ranked[round(share * (len(ranked) - 1))] for share in (0.5, 0.99))
         text = f"{self.frames} frames, {source.dropped} dropped, {source.skipped} unreadable; "
         text += f"p50 {p50:.1f} ms, p99 {p99:.1f} ms"
         live = f"; frame age p50 {age_p50:.1f} ms, p99 {age_p99:.1f} ms; {source.reconnects} reconnects"

@@ -50,15 +50,12 @@ def search(pipeline: Pipeline, observation: Observation, query: Query) -> list[E
         found = _anywhere(pipeline, observation, query)
     else:
         found = pipeline.in_boxes(observation, *query.given, query.known)
-    news = []
-    for estimate in sorted(found, key=lambda each: -each.score):
-        if estimate.is_found and estimate.fit is None:
-            news.append(estimate)
-        elif estimate.score >= FOUND_SCORE and estimate.is_found and estimate not in query.known:
-            estimate.box_xyxy = outline_box(estimate, observation)
-            if _is_news(estimate, query):
-                news.append(_settled(pipeline, observation, estimate))
-    return news
+    found = sorted((each for each in found if each.is_found and each not in query.known), key=lambda each: -each.score)
+    for estimate in found:
+        estimate.box_xyxy = outline_box(estimate, observation) if estimate.fit else estimate.box_xyxy
+    news = [each for each in found if each.fit is None or _is_news(each, query)]
+    settled = _settled(pipeline, observation, [each for each in news if each.fit])
+    return [settled.get(each, each) for each in news]
 
 
 def can_start_track(found: Estimate) -> bool:
@@ -88,14 +85,20 @@ def _anywhere(pipeline: Pipeline, observation: Observation, query: Query) -> lis
 
 
 def _is_news(found: Estimate, query: Query) -> bool:
+    if found.score < FOUND_SCORE:
+        return False
     if same := next((each for each in query.known if is_repeat(found, each)), None):
         return is_better(found, same)
     return found.obj in query.missing or can_start_track(found)
 
 
-def _settled(pipeline: Pipeline, observation: Observation, found: Estimate) -> Estimate:
-    """Step a find on to where following would take it, so that its track does not creep."""
-    assert pipeline.refine is not None
-    (estimate,) = pipeline.refine(observation, [found], _SETTLING_STEPS, _STILL_PX)
-    estimate.score, estimate.box_xyxy = min(estimate.score, found.score), outline_box(estimate, observation)
-    return estimate if estimate.is_found and can_start_track(estimate) >= can_start_track(found) else found
+def _settled(pipeline: Pipeline, observation: Observation, finds: Sequence[Estimate]) -> dict[Estimate, Estimate]:
+    """Step finds on to where following would take them, so that no track creeps. Leave out any that worsen."""
+    if pipeline.refine is None or not finds:
+        return {}
+    settled = {}
+    for found, estimate in zip(finds, pipeline.refine(observation, finds, _SETTLING_STEPS, _STILL_PX), strict=True):
+        estimate.score, estimate.box_xyxy = min(estimate.score, found.score), outline_box(estimate, observation)
+        if estimate.is_found and (can_start_track(estimate) or not can_start_track(found)):
+            settled[found] = estimate
+    return settled
