@@ -49,7 +49,7 @@ def soak_memory(seconds: float, backend: str) -> bool:
                 frames += 1
                 readings_mb.append(resident_mb())
             rounds_mb.append(statistics.median(readings_mb))
-            print(f"{frames} frames: {rounds_mb[-1]:.1f} MB, {sys.getallocatedblocks():,} Python blocks", flush=True)
+            print(f"{frames} frames: {rounds_mb[-1]:.1f} MB", flush=True)
     settled, peak = rounds_mb[WARM_UP:], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024e-6
     print(f"On {estimator.backend}: {min(settled):.1f} to {max(settled):.1f} MB once settled; peak {peak:.0f} MB")
     return max(settled) - min(settled) <= 10 and peak < 400
