@@ -17,7 +17,8 @@ from posert.train.synth.batch_random import BatchRandom
 from posert.train.synth.lighting import light
 from posert.train.synth.sprite_bank import SpriteBank
 
-_MOST_HIDDEN = 0.5
+_MOST_HIDDEN = 0.6
+_GREY_SHARE, _TWIN_SHARE = 0.3, 0.08
 
 
 class Crops(NamedTuple):
@@ -88,7 +89,8 @@ class CropAugmenter:
         target = target * ~(missed[:, None, None, None] & random.happens(0.0 if bank.is_photographed else 0.6))
 
         scene = self._surround(target, sprites, clean[:, None, None, None], bank.is_photographed, random)
-        images = sensor.photograph(scene[:, :3], 0.5 if bank.is_photographed else 1.0)
+        is_grey = random.happens(_GREY_SHARE) & ~clean[:, None, None, None]
+        images = sensor.photograph(scene[:, :3], 0.5 if bank.is_photographed else 1.0, is_grey=is_grey)
         if self.rgbd:
             images = torch.cat([images, sensor.measure_depth(scene[:, 3:])], 1)
 
@@ -119,6 +121,8 @@ class CropAugmenter:
                 pool = torch.cat([pool, sprites[:: max(2 * count // len(pool), 1)]])
             for _ in range(2):
                 canvas = warps.over(self._neighbour(pool, 0.5, 0.25, random), canvas)
+            rows = random.happens(_TWIN_SHARE).flatten().nonzero()[:, 0]
+            canvas[rows] = _with_twins(canvas[rows], target[rows])
             canvas[:, :3] *= 1 - cast_shadow(target[:, 4:], random)
         canvas = torch.where(clean, torch.cat([canvas[:, :3] * 0 + 0.5, canvas[:, 3:] + 4], 1), canvas)
         canvas = warps.over(target, canvas)
@@ -147,6 +151,21 @@ class CropAugmenter:
             shown[:, 3] += relief * shown[:, 4]
             layer.index_copy_(0, rows, shown)
         return layer
+
+
+def _with_twins(canvas: Tensor, target: Tensor) -> Tensor:
+    """Lay a copy of each object on both its sides, just touching, as in a row."""
+    if not len(target):
+        return canvas
+    random = BatchRandom(len(target), target.device)
+    still = torch.eye(2, device=target.device).expand(len(target), 2, 2)
+    places, mass = warps.sampling_grid(still[:1], still[:1, 0] * 0, target.shape[-1]).view(-1, 2), target[:, 4].flatten(1)
+    along = functional.normalize(random.normal(1, 2).flatten(1), dim=1)
+    width = 3.3 * (((along @ places.T).square() * mass).sum(1) / (mass.sum(1) + 1)).sqrt()  # of an even bar
+    for side in (-1, 1):
+        shift = along * (side * width * random.uniform(0.7, 1.1).flatten())[:, None]
+        canvas = warps.over(warps.warp(target, still, shift, target.shape[-1]) * random.happens(0.75), canvas)
+    return canvas
 
 
 def cast_shadow(alpha: Tensor, random: BatchRandom) -> Tensor:

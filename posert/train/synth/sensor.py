@@ -10,9 +10,15 @@ from posert.train.synth import warps
 from posert.train.synth.batch_random import BatchRandom
 
 
-def photograph(images: Tensor, strength: float = 1.0, blur_px: float = 1.1) -> Tensor:
-    """Expose, blur, sharpen and compress (n, 3, size, size) pictures from 0 to 1, and return them from 0 to 255."""
+def photograph(images: Tensor, strength: float = 1.0, blur_px: float = 1.1, *, is_grey: Tensor | None = None) -> Tensor:
+    """Expose, blur, sharpen and compress (n, 3, size, size) pictures from 0 to 1, and return them from 0 to 255.
+
+    `is_grey` (n, 1, 1, 1) marks those that a monochrome camera takes, each with its own sensitivity to the colours.
+    """
     random, size_px = BatchRandom(len(images), images.device), images.shape[-1]
+    if is_grey is not None:
+        sensitivity = (random.normal(0.4, 3) + images.new_tensor([-0.7, 0.5, 0])[:, None, None]).softmax(1)
+        images = torch.where(is_grey, (images * sensitivity).sum(1, keepdim=True), images)
     gain = random.normal(0.2 * strength) + random.normal(0.04 * strength, 3)
     images = images * (gain + random.field(2, size_px) * 0.1 * strength).exp()
     haze = random.uniform(0, 0.4) ** 2 * strength * random.happens(0.5)
@@ -25,7 +31,8 @@ def photograph(images: Tensor, strength: float = 1.0, blur_px: float = 1.1) -> T
     grey = torch.where(random.happens(0.4 * strength), _compress(grey, random.uniform(0.01, 0.1)), grey)
     tint = torch.where(random.happens(0.6 * strength), soft - soft_grey, images - images.mean(1, keepdim=True))
     tint = tint + random.field(size_px // 3, size_px, 3) * (random.uniform(0, 0.27) ** 3 * strength)
-    images = grey + tint * random.normal(0.14 * strength).exp() + noise.mT * (random.uniform(0, 0.27) ** 3 * strength)
+    saturation = random.normal(0.14 * strength).exp() * (1 if is_grey is None else ~is_grey)
+    images = grey + tint * saturation + noise.mT * (random.uniform(0, 0.27) ** 3 * strength)
     return (images.clamp(0.002, 1).log() * random.normal(0.15 * strength).exp()).exp() * 255
 
 
