@@ -59,6 +59,18 @@ class Estimate:
         self.rotation = cv2.Rodrigues(change[3:])[0].dot(self.rotation)
 
     @property
+    def log_odds(self) -> float:
+        """That a refined pose is right."""
+        assert self.fit is not None
+        return self.fit.log_odds
+
+    @property
+    def reach_log_odds(self) -> float:
+        """That more steps can make a refined pose right."""
+        assert self.fit is not None
+        return self.fit.reach_log_odds
+
+    @property
     def is_found(self) -> bool:
         """Whether the object is there. Its score can still be low, if another pose fits as well."""
         return self.fit.log_odds >= 0 if self.fit else self.presence > 0

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 
 import numpy as np
 
@@ -27,7 +26,7 @@ _STEPS = 4
 # These only decide what is worth the refiner's time. The score decides what is found.
 _WORTH_REFINING, _WORTH_SEARCHING = -1.5, 1.5  # log odds of presence
 _PLAIN_PRESENCE = 3.0  # what the pose network gives an object in plain view, and clutter seldom reaches
-_SURE_SCORE, _PLAIN_VISIBLE = 0.9, 0.9
+_SURE_SCORE, _SETTLED_SCORE = 0.9, 0.85
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ class Pipeline:
 
     def search(self, observation: Observation) -> list[Estimate]:
         """Return the objects that the detector and their shapes lead to, best first."""
-        leads = chain.from_iterable(search_shapes(self.refine, observation, self.sought) if self.refine else ())
+        leads = search_shapes(self.refine, observation, self.sought) if self.refine else []
         return self.confirm(observation, [*self.detect(observation), *leads])
 
     def confirm(
@@ -137,12 +136,10 @@ class Pipeline:
         estimates, rows = list(starts), [row for row, start in enumerate(starts) if self._can_refine(start)]
         if self.refine is None or not rows:
             return estimates
-        enough = _SURE_SCORE if given else FOUND_SCORE
+        enough = _SETTLED_SCORE if given else FOUND_SCORE
         for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], _STEPS), strict=True):
             start, (hint_xyxy, index), estimates[row] = starts[row], hints[row], first
-            is_settled = min(first.score, start.score) > enough and explains(observation, first, hint_xyxy)
-            # A box around only what shows starts the object too far away, where it may well fit.
-            is_settled &= not (given and first.fit and first.fit.visible < _PLAIN_VISIBLE)
+            is_settled = first.score > enough and start.score > FOUND_SCORE and explains(observation, first, hint_xyxy)
             if not is_settled and (given or first.is_found or start.presence > _WORTH_SEARCHING):
                 others = self.predict.alternatives(observation, start, hint_xyxy, index)
                 estimates[row] = best_of(

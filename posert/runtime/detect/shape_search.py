@@ -1,7 +1,7 @@
 """Finding objects that no detector knows: templates propose poses, and the refiner weeds them out."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,7 +19,7 @@ from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat
 
 _ROUNDS = ((44, 1), (12, 1), (8, 2))  # how many starts go on, and for how many steps
-_STEPS_AT_ONCE, _HOPELESS = 4, -6.0
+_HOPELESS = -6.0
 _WORTH_CONFIRMING, _MOST_DOUBTFUL = -1.5, 1  # the log odds that a lead needs, and how many may be under 0
 # Among thousands of windows, some small blur always fits. So a weak template score counts against a lead, as does a
 # box with too few pixels to fill the refiner's crop.
@@ -30,28 +30,17 @@ _SHARP_PX, _BLUR_WEIGHT = 70.0, 2.8
 
 def search_shapes(
     refiner: Refiner, observation: Observation, objects: Sequence[ObjectModel], known: Sequence[Estimate] = ()
-) -> Iterator[list[Estimate]]:
-    """Yield each object's leads, best first. Empty lists in between cut the work into small pieces of equal cost.
-
-    The frame must not change meanwhile. Places where the same object is `known` to be are left out.
-    """
-    levels = []
-    for index, level in enumerate(levels_of(observation.pixels_bgr) if objects else ()):
-        levels.append(level)
-        if index < 2:
-            yield []
+) -> list[Estimate]:
+    """Return each object's leads, best first. Places where the same object is `known` to be are left out."""
+    levels, leads = list(levels_of(observation.pixels_bgr)) if objects else [], []
     for obj in objects:
         taken_xyxy = np.array([each.box_xyxy for each in known if each.obj is obj]).reshape(-1, 4)
-        racing: list[Estimate] = []
-        for racing in match_frame(observation, levels, obj, taken_xyxy):  # noqa: B007
-            yield []
+        racing = match_frame(observation, levels, obj, taken_xyxy)
         for count, steps in _ROUNDS:
-            starts, racing = racing[:count], []
-            for first in range(0, len(starts), _STEPS_AT_ONCE // steps):
-                racing += refiner(observation, starts[first : first + _STEPS_AT_ONCE // steps], steps)
-                yield []
-            racing = sorted((each for each in racing if _reach(each) > _HOPELESS), key=_promise, reverse=True)
-        yield _leads(observation, racing, known)
+            racing = refiner(observation, racing[:count], steps)
+            racing = sorted((each for each in racing if each.reach_log_odds > _HOPELESS), key=_promise, reverse=True)
+        leads += _leads(observation, racing, known)
+    return leads
 
 
 def _leads(observation: Observation, racing: Sequence[Estimate], known: Sequence[Estimate]) -> list[Estimate]:
@@ -82,15 +71,9 @@ def _evidence(lead: Estimate) -> float:
 
 
 def _log_odds(lead: Estimate) -> float:
-    assert lead.fit is not None
-    return lead.fit.log_odds + min(lead.presence, 0)
+    return lead.log_odds + min(lead.presence, 0)
 
 
 def _promise(start: Estimate) -> float:
     """Add the template's word to the refiner's, which may like a wrong pose of a plain part as much as the right."""
-    return _reach(start) + _SCORE_WEIGHT * start.presence
-
-
-def _reach(estimate: Estimate) -> float:
-    assert estimate.fit is not None
-    return estimate.fit.reach_log_odds
+    return start.reach_log_odds + _SCORE_WEIGHT * start.presence

@@ -1,6 +1,6 @@
 """Rough poses anywhere in a frame, from templates: ever dearer filters on ever fewer windows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,17 +26,15 @@ _PROBES = np.array([(x, y) for x in (0.3, 0.5, 0.7) for y in (0.3, 0.5, 0.7)])
 
 def match_frame(
     observation: Observation, levels: Sequence[pyramid.Level], obj: ObjectModel, taken_xyxy: Array
-) -> Iterator[list[Estimate]]:
-    """Yield an empty list after each piece of work, and last the starts, best first, away from boxes that are taken."""
+) -> list[Estimate]:
+    """Return starts, best first, away from boxes that are taken."""
     assert observation.camera is not None
     templates, windows = templates_of(obj, grey=observation.is_grey), pyramid.all_windows(levels)
     if templates.palette is not None:
         cube = colours.likelihoods(templates.palette, colours.histogram(levels[0].picture_bgr))
         levels = [level.coloured(cube) for level in levels]
-    yield []
     clutter = pyramid.spectra(levels, windows[np.linspace(0, len(windows) - 1, _CLUTTER_WINDOWS).astype(int)])
     filters = Filters(templates.spectra, clutter)
-    yield []
 
     def scored(some: Array, *, rough: bool) -> Array:
         scores = filters.scores(pyramid.spectra(levels, some), rough=rough)
@@ -51,19 +49,16 @@ def match_frame(
     windows = windows[np.sort(order[is_open][:_ROUGH_WINDOWS])]
     scores = np.empty(len(windows))
     for first in range(0, len(windows), _BATCH):
-        yield []
         scores[first : first + _BATCH] = scored(windows[first : first + _BATCH], rough=True).max(0).max(1)
 
     starts: list[Estimate] = []
-    for count, window in enumerate(windows[_peaks(pyramid.circles(levels, windows), scores)]):
-        if count % 5 == 0:
-            yield []
+    for window in windows[_peaks(pyramid.circles(levels, windows), scores)]:
         nearby = window + _NEARBY
         circles = pyramid.circles(levels, nearby)
         for rank, start in enumerate(best_starts(obj, scored(nearby, rough=False), circles, observation, _ROTATIONS)):
             start.presence *= _RUNNER_UP**rank
             starts.append(start)
-    yield sorted(starts, key=lambda each: -each.presence)
+    return sorted(starts, key=lambda each: -each.presence)
 
 
 def _bonus(windows: Array) -> Array:

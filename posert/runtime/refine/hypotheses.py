@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -17,8 +18,9 @@ _SAME_TRACE, _SAME_RADII, _SAME_DISTANCE = 1 + 2 * math.cos(math.radians(20)), 0
 _LEAST_COVERED = 0.5
 _USUAL_IOU, _BOX_WEIGHT = 0.85, 3.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
-QUICK_RACE, LONG_RACE = ((5, 1), (2, 3)), ((6, 2), (3, 5))
-"""For each round, how many starts go on, and for how many more steps."""
+QUICK_RACE, LONG_RACE = (3, 2, 1, 1), (4, 3, 2, 2, 1, 1)
+"""How many starts go on, for each step after the first."""
+_BEHIND = 4.0  # log odds
 
 
 def best_of(
@@ -27,26 +29,29 @@ def best_of(
     refined: Estimate,
     others: Sequence[Estimate],
     hint_xyxy: Array,
-    rounds: Sequence[tuple[int, int]] = QUICK_RACE,
+    rounds: Sequence[int] = QUICK_RACE,
 ) -> Estimate:
     """Race other starts for one box against an estimate that is refined already.
 
     Where two different poses both fit, the winner's score is only its share.
     """
     racing = refiner.step(observation, _distinct([refined, *others], len(others) + 1)[1:])
-    for count, steps in rounds:
-        racing = refiner(observation, _distinct(sorted(racing, key=_promise, reverse=True), count), steps)
-    finished = [each for each in (refined, *racing) if explains(observation, each, hint_xyxy)]
-    if not finished:
-        return replace(refined, score=0.0, fit=refined.fit and refined.fit._replace(log_odds=-20.0))
+    for count in rounds:
+        racing = _distinct(_by_promise(racing), count)
+        racing = refiner.go_on(
+            observation, [e for e in racing if e.reach_log_odds > racing[0].reach_log_odds - _BEHIND]
+        )
+    outlines, hint = np.array([outline_box(each, observation) for each in (refined, *racing)]), hint_xyxy[None]
     # Among poses that fit about as well, the one that fills the box is the likelier.
-    loss = {each: _BOX_WEIGHT * max(_USUAL_IOU - _iou(observation, each, hint_xyxy), 0) for each in finished}
-    best, *rivals = _distinct(sorted(finished, key=lambda each: loss[each] - _log_odds(each)), len(finished))
-    odds = [math.exp(_log_odds(each) - max(loss[each] - loss[best], 0)) for each in (best, *rivals)]
-    best.score, best.presence = (
-        odds[0] / (1 + sum(odds)),
-        max(each.presence for each in finished if each.obj is best.obj),
-    )
+    losses = _BOX_WEIGHT * np.maximum(_USUAL_IOU - boxes.iou(hint, outlines)[0], 0)
+    in_box = boxes.covered(hint, outlines)[0] > _LEAST_COVERED
+    loss = dict(compress(zip((refined, *racing), losses.tolist(), strict=True), in_box))
+    if not loss:
+        return replace(refined, score=0.0, fit=refined.fit and refined.fit._replace(log_odds=-20.0))
+    best, *rivals = _distinct(sorted(loss, key=lambda each: loss[each] - each.log_odds), len(loss))
+    odds = [math.exp(each.log_odds - max(loss[each] - loss[best], 0)) for each in (best, *rivals)]
+    best.score = odds[0] / (1 + sum(odds))
+    best.presence = max(each.presence for each in loss if each.obj is best.obj)
     return best
 
 
@@ -59,17 +64,13 @@ def search_around(
         return refined
     ring_m = _RING.dot(rotations.facing(start.centre_m).T) * start.obj.shape.radius_m
     racing = refiner.step(observation, [replace(start, centre_m=start.centre_m + shift_m) for shift_m in ring_m])
-    racing = refiner(observation, sorted(racing, key=_promise, reverse=True)[:2], steps)
-    return max(refined, *racing, key=_log_odds)
+    racing = refiner(observation, _by_promise(racing)[:2], steps)
+    return max(refined, *racing, key=lambda each: each.log_odds)
 
 
 def explains(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> bool:
     """Say whether a pose is of the thing in a box, and has not slid onto a neighbour."""
     return bool(boxes.covered(outline_box(estimate, observation)[None], hint_xyxy[None])[0, 0] > _LEAST_COVERED)
-
-
-def _iou(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> float:
-    return float(boxes.iou(outline_box(estimate, observation)[None], hint_xyxy[None])[0, 0])
 
 
 def are_alike(a: Estimate, b: Estimate) -> bool:
@@ -97,11 +98,5 @@ def _distinct(ranked: Sequence[Estimate], count: int) -> list[Estimate]:
     return kept
 
 
-def _log_odds(estimate: Estimate) -> float:
-    assert estimate.fit is not None
-    return estimate.fit.log_odds
-
-
-def _promise(estimate: Estimate) -> float:
-    assert estimate.fit is not None
-    return estimate.fit.reach_log_odds
+def _by_promise(racing: Sequence[Estimate]) -> list[Estimate]:
+    return sorted(racing, key=lambda each: -each.reach_log_odds)

@@ -44,15 +44,18 @@ class Refiner:
         self, observation: Observation, starts: Sequence[Estimate], most_steps: int, settled_px: float = SETTLED_PX
     ) -> list[Estimate]:
         """Step each start until it settles, or shows that it is out of reach."""
-        estimates, rows = list(starts), list(range(len(starts)))
-        for _ in range(most_steps):
-            for row, estimate in zip(rows, self.step(observation, [estimates[row] for row in rows]), strict=True):
-                estimates[row] = estimate
-            fits = [(row, estimates[row].fit) for row in rows]
-            rows = [row for row, fit in fits if fit and fit.moved_px > settled_px and fit.reach_log_odds > _HOPELESS]
-            if not rows:
-                break
+        estimates = self.step(observation, starts)
+        for _ in range(most_steps - 1):
+            estimates = self.go_on(observation, estimates, settled_px)
         return estimates
+
+    def go_on(
+        self, observation: Observation, estimates: Sequence[Estimate], settled_px: float = SETTLED_PX
+    ) -> list[Estimate]:
+        """Take one more step with those that are still moving, and in reach."""
+        moving = [e for e in estimates if e.fit and e.fit.moved_px > settled_px and e.reach_log_odds > _HOPELESS]
+        stepped = dict(zip(moving, self.step(observation, moving) if moving else (), strict=True))
+        return [stepped.get(each, each) for each in estimates]
 
     def step(self, observation: Observation, starts: Sequence[Estimate]) -> list[Estimate]:
         """Compare each start with the frame once. One that is behind the camera, or around it, scores zero."""

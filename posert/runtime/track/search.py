@@ -1,7 +1,6 @@
 """One search of one frame, for objects that are not tracked and for better poses of those that are."""
 
 from collections.abc import Collection, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +74,7 @@ def _anywhere(pipeline: Pipeline, observation: Observation, query: Query) -> lis
     detected = pipeline.detect(observation) if query.detect else []
     candidates = [each for each in detected if not any(is_repeat(each, other) for other in trusted)]
     if pipeline.refine:
-        candidates += chain.from_iterable(search_shapes(pipeline.refine, observation, query.sought, query.known))
+        candidates += search_shapes(pipeline.refine, observation, query.sought, query.known)
     found = pipeline.confirm(observation, candidates, query.known)
     asked = [each for each in query.doubted if not any(each.obj is f.obj and is_repeat(each, f) for f in found)]
     if not asked:
