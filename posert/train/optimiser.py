@@ -10,7 +10,8 @@ from torch.nn import functional
 from posert.train.blocks import trained_blocks
 from posert.train.warm_start import InitMode
 
-_RATES = {"scratch": (0.02, 4e-3), "transfer": (0.008, 2e-3), "refine": (0.0015, 2e-4)}  # filters, the rest
+_RATES = {"scratch": (0.02, 4e-3), "transfer": (0.008, 2e-3), "refine": (0.0007, 1e-4)}  # filters, the rest
+_TAUGHT_RATE = 0.004
 _LONG_RUN_RATE = 0.012  # the many steps of a GPU do better with less
 _NEWTON_SCHULZ_STEPS = 4
 
@@ -63,10 +64,18 @@ def _newton_schulz_factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def small_network_optimisers(network: nn.Module, init_mode: InitMode) -> list[torch.optim.Optimizer]:
-    """Return Muon for the blocks' filters, and AdamW for the rest. A warm start is turned more gently."""
+def small_network_optimisers(
+    network: nn.Module, init_mode: InitMode, taught: nn.Module | None = None
+) -> list[torch.optim.Optimizer]:
+    """Return Muon for the blocks' filters, and AdamW for the rest. A warm start is turned more gently.
+
+    So is `taught`, a part of the network that has learnt much already.
+    """
     rate, other_rate = _RATES[init_mode]
     rate = rate if next(network.parameters()).is_cpu else min(rate, _LONG_RUN_RATE)
     filters = [block.conv.weight for block in trained_blocks(network).values()]
     rest = [w for w in network.parameters() if w.requires_grad and all(w is not each for each in filters)]
-    return [FilterMuon(filters, rate), torch.optim.AdamW(rest, other_rate, betas=(0.9, 0.98), weight_decay=0.01)]
+    gentle = [block.conv.weight for block in trained_blocks(taught).values()] if taught else []
+    muon = FilterMuon([w for w in filters if all(w is not each for each in gentle)], rate)
+    muon.add_param_group({"params": gentle, "lr": min(rate, _TAUGHT_RATE)})
+    return [muon, torch.optim.AdamW(rest, other_rate, betas=(0.9, 0.98), weight_decay=0.01)]

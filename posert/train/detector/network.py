@@ -1,4 +1,4 @@
-"""A detector that reads the pose network's own features."""
+"""A detector that grows from the pose network's own features."""
 
 import torch
 from torch import Tensor, nn
@@ -15,14 +15,16 @@ _PEAKS = 64
 class DetectorNet(nn.Module):
     """Gives each cell of an 8 px grid a score per class, and the box of the object that it lies on.
 
-    Its trunk is a frozen copy of the pose network's first layers, which already tell these objects from clutter.
+    Its trunk starts as a copy of the pose network's first layers, which already tell these objects from clutter.
     They know objects at about the size of a crop, so they see the frame at full, half and quarter size.
     """
 
-    def __init__(self, classes: int, width: int = 32) -> None:
+    def __init__(self, classes: int, width: int = 32, frozen: int = 6) -> None:
+        """The trunk's first `frozen` layers do not train. Checkpoints that state no number froze all six."""
         super().__init__()
-        self.config = {"classes": classes, "width": width}
-        self.trunk = folded(nn.Sequential(*early_layers(3, width))).requires_grad_(False)
+        self.config = {"classes": classes, "width": width, "frozen": frozen}
+        layers = early_layers(3, width)
+        self.trunk = nn.Sequential(*(folded(each).requires_grad_(False) for each in layers[:frozen]), *layers[frozen:])
         self.fine = Block(4 * width, 2 * width, 1)
         self.middle = Block(8 * width, 3 * width, 1)
         self.down = Block(3 * width, 3 * width, stride=2)
@@ -39,7 +41,9 @@ class DetectorNet(nn.Module):
     @torch.no_grad()
     def adopt_trunk(self, pose: DescriptorNet) -> None:
         """Copy a pose network's first layers. If they read depth, they get that of a flat wall."""
-        weights = folded(pose.trunk[: len(self.trunk)]).state_dict()
+        frozen = self.config["frozen"]
+        layers = [*map(folded, pose.trunk[:frozen]), *pose.trunk[frozen : len(self.trunk)]]
+        weights = nn.Sequential(*layers).state_dict()
         first = weights["0.conv.weight"]
         weights["0.conv.weight"] = first[:, :3]
         weights["0.conv.bias"] += first[:, 3:].sum((1, 2, 3)) / 2
@@ -49,7 +53,10 @@ class DetectorNet(nn.Module):
         """Return (n, classes, h, w) log odds, and (n, 4, h x w) boxes in pixels."""
         frames = frames * (1 / 255)
         halved = functional.avg_pool2d(frames, 2)
-        full, half, quarter = (self.trunk(each) for each in (frames, halved, functional.avg_pool2d(halved, 2)))
+        full, norms = self.trunk(frames), nn.ModuleList(block.get_submodule("norm") for block in self.trunk)
+        norms.eval()  # one set of statistics serves all three sizes
+        half, quarter = self.trunk(halved), self.trunk(functional.avg_pool2d(halved, 2))
+        norms.train(self.training)
         middle = self.middle(torch.cat([half, functional.max_pool2d(full, 2)], 1))
         coarse = self.coarse(torch.cat([self.down(middle), quarter], 1))
         middle = self.merge_middle(middle + functional.interpolate(coarse, middle.shape[2:]))

@@ -23,6 +23,7 @@ from posert.train.synth.scenes import Scenes, stage_scenes
 from posert.train.synth.training_set import TrainingSet
 from posert.train.warm_start import Start
 
+_FROZEN = 3  # layers: edges and colours are learnt already, and these cost the most to train
 _TILES_PX = (128, 192, 160, 256, 160)  # small scenes are cheap; large ones hold near objects
 
 
@@ -36,7 +37,7 @@ class DetectorTraining:
         self.classes = {
             s.label: index for index, s in enumerate(training_objects) if s.mesh is not None or s.label in labels
         }
-        self.network = placed(DetectorNet(len(training_objects), width), device)
+        self.network = placed(DetectorNet(len(training_objects), width, _FROZEN), device)
         self._training_set = training_set
         self._frames = Frames(training_objects, self.classes, max(INPUT_WH), device) if labels else None
 
@@ -45,6 +46,8 @@ class DetectorTraining:
         self.network.adopt_trunk(pose)
         held_out = self._scenes(48, 160, 0, held_out=True)
         init_mode = start.apply("detector", self.network, held_out.images, ("reach",))
+        if init_mode == "transfer":  # the other model's trunk knew other objects
+            self.network.adopt_trunk(pose)
 
         def make(lane: int, number: int) -> Scenes:
             run.reseed(number * len(_TILES_PX) + lane)
@@ -57,7 +60,7 @@ class DetectorTraining:
             "detector",
             DetectorObjective(self.network, clutter_weight),
             lambda step, _: lanes[step % len(lanes)](step // len(lanes)),
-            small_network_optimisers(self.network, init_mode),
+            small_network_optimisers(self.network, "transfer", taught=self.network.trunk),
             lambda: self._score(held_out),
         )
 

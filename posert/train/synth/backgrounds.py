@@ -51,6 +51,11 @@ class Backgrounds:
                 window = self._atlas[0, :, top : top + sprite.shape[1], left : left + sprite.shape[1]]
                 window.mul_(1 - sprite[3]).add_(sprite[:3])
 
+    def recede(self) -> None:
+        """Fill half the picture with all of it at half size. A real desk, a metre away, is full of fine detail."""
+        far = functional.avg_pool2d(self._atlas, 2)
+        self._atlas[..., : far.shape[2], :] = torch.cat([far, far.flip(3)], 3)
+
     def __call__(self, count: int, size_px: int, most_zoom: float = 2.2) -> Tensor:
         """Return (count, 3, size_px, size_px) from 0 to 1, enlarged by at most `most_zoom`."""
         random = BatchRandom(count, self._atlas.device)

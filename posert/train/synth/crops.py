@@ -18,7 +18,7 @@ from posert.train.synth.lighting import light
 from posert.train.synth.sprite_bank import SpriteBank
 
 _MOST_HIDDEN = 0.6
-_GREY_SHARE, _TWIN_SHARE = 0.3, 0.08
+_GREY_SHARE, _TWIN_SHARE = 0.25, 0.08
 
 
 class Crops(NamedTuple):
@@ -90,7 +90,7 @@ class CropAugmenter:
 
         scene = self._surround(target, sprites, clean[:, None, None, None], bank.is_photographed, random)
         is_grey = random.happens(_GREY_SHARE) & ~clean[:, None, None, None]
-        images = sensor.photograph(scene[:, :3], 0.5 if bank.is_photographed else 1.0, is_grey=is_grey)
+        images = sensor.photograph(scene[:, :3], 0.5 if bank.is_photographed else 0.75, is_grey=is_grey)
         if self.rgbd:
             images = torch.cat([images, sensor.measure_depth(scene[:, 3:])], 1)
 
@@ -159,7 +159,10 @@ def _with_twins(canvas: Tensor, target: Tensor) -> Tensor:
         return canvas
     random = BatchRandom(len(target), target.device)
     still = torch.eye(2, device=target.device).expand(len(target), 2, 2)
-    places, mass = warps.sampling_grid(still[:1], still[:1, 0] * 0, target.shape[-1]).view(-1, 2), target[:, 4].flatten(1)
+    places, mass = (
+        warps.sampling_grid(still[:1], still[:1, 0] * 0, target.shape[-1]).view(-1, 2),
+        target[:, 4].flatten(1),
+    )
     along = functional.normalize(random.normal(1, 2).flatten(1), dim=1)
     width = 3.3 * (((along @ places.T).square() * mass).sum(1) / (mass.sum(1) + 1)).sqrt()  # of an even bar
     for side in (-1, 1):

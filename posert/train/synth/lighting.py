@@ -18,15 +18,18 @@ def light(bank: SpriteBank, rows: Tensor, backgrounds: Backgrounds) -> Tensor:
     pixels = bank.pixels.index_select(0, rows).float().div_(255)
     if bank.is_photographed:
         return torch.cat([pixels[:, :3], (pixels[:, 3:] - 0.5) * RELIEF_RANGE, torch.ones_like(pixels[:, :1])], 1)
-    return light_layers(pixels, bank.is_plain[rows], backgrounds)
+    # Most scans are near their object's colours, and a small network learns far more from such than from the rest.
+    return light_layers(pixels, bank.is_plain[rows], backgrounds, BatchRandom(len(rows), rows.device).uniform(0.1, 1))
 
 
-def light_layers(pixels: Tensor, is_plain: Tensor, backgrounds: Backgrounds) -> Tensor:
-    """Light (n, 9, size, size) rendered layers, from 0 to 1. Those marked plain get any colour."""
+def light_layers(pixels: Tensor, is_plain: Tensor, backgrounds: Backgrounds, drift: Tensor | float = 1.0) -> Tensor:
+    """Light (n, 9, size, size) layers from 0 to 1. Plain ones get any colour, and the others `drift` from their own."""
     albedo, normals, openness, relief, mask = pixels.split([3, 3, 1, 1, 1], 1)
     random, size_px = BatchRandom(len(pixels), pixels.device), pixels.shape[-1]
     normals = normals * 2 - 1
-    albedo = _paint(albedo / mask.clamp(min=0.05), normals, relief, is_plain, backgrounds, random)
+    albedo = albedo / mask.clamp(min=0.05)
+    painted = _paint(albedo, normals, relief, is_plain, backgrounds, random)
+    albedo = torch.lerp(albedo, painted, torch.where(is_plain[:, None, None, None], 1.0, drift))
 
     directions = random.normal(1, _LIGHTS * 3).view(-1, _LIGHTS, 3)
     directions[..., 2] -= 0.8

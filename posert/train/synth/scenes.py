@@ -19,7 +19,7 @@ from posert.train.synth.lighting import light
 from posert.train.synth.sprite_bank import SpriteBank
 
 CLUTTER = -2
-_SMALLEST_PX, _MEDIUM_PX, _LARGE_PX = 18.0, 48.0, 70.0  # an object's longer side
+_SMALLEST_PX, _MEDIUM_PX, _LARGE_PX = 21.0, 48.0, 70.0  # an object's longer side
 _PX_PER_LAYER, _TWINS = 14, 3
 _GREY_SHARE = 0.25
 
@@ -87,7 +87,9 @@ def stage_scenes(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count
         corner = low.floor().clamp(0, size_px - side)
         level = levels[min(max(int(math.log2(pool.shape[-1] / side_px) - 0.2), 0), 2)]
         offset = centre + (corner + side / 2 - middle_px) / zoom
-        patch = warps.warp(level[picked], turn * (side / 2 / zoom[..., None]), (offset[:, None] @ turn)[:, 0], side) * shown
+        patch = (
+            warps.warp(level[picked], turn * (side / 2 / zoom[..., None]), (offset[:, None] @ turn)[:, 0], side) * shown
+        )
         left, top = map(int, corner.tolist())
         window = np.s_[..., top : top + side, left : left + side]
         canvas[window] = warps.over(patch, canvas[window] * _light_left(patch[:, 3:], side_px / side, random))
@@ -99,7 +101,7 @@ def stage_scenes(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count
         clear[window] -= seen[window]
         covers.append(functional.avg_pool2d(seen, STRIDE_PX))
         visible.append(covers[-1].sum((1, 2)) * STRIDE_PX**2 / (area + 1e-3))
-    images = sensor.photograph(canvas, 0.7, 0.5, is_grey=random.happens(_GREY_SHARE))
+    images = sensor.photograph(canvas, 0.45, 0.6, is_grey=random.happens(_GREY_SHARE))
     return Scenes(images, *(torch.stack(each, 1) for each in (boxes, classes, visible[::-1], covers[::-1])))
 
 

@@ -49,6 +49,7 @@ def make_augmenter(
     backgrounds = Backgrounds(photographs, round(2 + 26 * min(scale, 4) ** 0.5), seed, device)
     strewn = light(bank, BatchRandom(min(4 * len(jobs), 4000), device).pick(bank.trained), backgrounds)
     backgrounds.strew(strewn[:, [0, 1, 2, 4]], 0.4)
+    backgrounds.recede()
     return CropAugmenter(size_px, backgrounds, bank, rgbd)
 
 
