@@ -17,7 +17,7 @@ from posert.runtime.repeats import is_repeat
 
 _BIRTH_SCORE = 0.8  # a search runs many times a second, so one slip in five would soon make a ghost
 _CLEARLY_BETTER = 1.0  # log odds
-_SETTLING_STEPS, _STILL_PX = 16, 0.04
+_SETTLING_STEPS, _STILL_PX = 24, 0.02  # a turn that the outline hardly shows settles by a tenth in each step
 
 
 class Boxes(NamedTuple):
