@@ -71,7 +71,7 @@ def draw(shape: Shape, rotation: Array, distance_m: float, size_px: int, padding
     nearest = _without_gaps(fine, int(3 * steps_per_px) << 16)
     mask, surfels = _drawn(nearest), (nearest & 0xFFFF).astype(np.intp)
     paint, normals = (table.take(surfels, 0, mode="clip") for table in shape.texels)
-    depth_px = cv2.copyTo(((nearest >> 16) - MIDDLE).astype(np.float32), mask)
+    depth_px: Array = cv2.copyTo(((nearest >> 16) - MIDDLE).astype(np.float32), mask)
     depth_px *= 1 / steps_per_px
     covered = cv2.morphologyEx(_drawn(fine), cv2.MORPH_CLOSE, _SQUARE)
     paint[..., 3] = cv2.max(cv2.resize(covered, mask.shape, interpolation=cv2.INTER_AREA), cv2.erode(mask, _SQUARE))

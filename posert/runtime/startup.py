@@ -176,8 +176,8 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
         if refiner.settings.calibration is None or refiner.settings.crop_px != PAIR_PX:
             raise ModelError(f"{options.refiner} is no refiner. Pass a file from pose-train refiner and pose-export.")
         network = start_network(refiner, "refiner")
-        comparer = device.refiner(network, refiner) if device and BACKENDS[network.backend].on_gpu else None
-        comparer = comparer or _overlapping(refiner, network, options.threads or default_threads(), resources)
+        on_device = device.refiner(network, refiner) if device and BACKENDS[network.backend].on_gpu else None
+        comparer = on_device or _overlapping(refiner, network, options.threads or default_threads(), resources)
         refine = Refiner(network.runner, refiner.settings.calibration, comparer)
     sought = [obj for obj in model.objects if obj.shape and obj.spec.detector_class is None]
     return Started(

@@ -43,7 +43,9 @@ def _likeness(crop_bgra: Array, mask: Array) -> Array:
     # One product brings the upper four bits of blue, green and red together, in the word's top twelve.
     colours = ((crop_bgra.view("<u4")[..., 0] & _HIGH_HALVES) * _SIDE_BY_SIDE >> 20).astype(np.intp)
     under, everywhere = (np.bincount(each, minlength=_COLOURS) for each in (colours[mask > 0], colours.ravel()))
-    return cv2.divide(under.astype(np.int32) + 1, everywhere.astype(np.int32) + 3, scale=255).take(colours)
+    shares: Array = cv2.divide(under.astype(np.int32) + 1, everywhere.astype(np.int32) + 3, scale=255)
+    likeness: Array = shares.take(colours)
+    return likeness
 
 
 def drawing_in(image: Array, focal_px: float) -> Drawing:
