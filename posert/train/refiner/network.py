@@ -1,9 +1,12 @@
 """A small U-Net over a cost volume, which compares a drawing with a crop."""
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 from torch.nn import functional
 
+from posert.arrays import Array
 from posert.runtime.refine.pairs import CHANNELS, CROP_CHANNELS
 from posert.train.blocks import Block
 
@@ -12,6 +15,7 @@ REACH_CELLS = 3
 
 _SPAN = 2 * REACH_CELLS + 1
 _FEATURES = 24
+_TILE = 4
 
 
 class RefinerNet(nn.Module):
@@ -53,12 +57,11 @@ class RefinerNet(nn.Module):
         fine = self.fine(fine)  # (n, 48, 20, 20)
         middle = self.middle(fine)  # (n, 96, 10, 10)
         coarse = self.coarse(middle)  # (n, 128, 5, 5)
-        whole = functional.adaptive_avg_pool2d(coarse, 1)
+        whole = coarse.mean((2, 3), keepdim=True)
         coarse = self.merge_coarse(coarse + self.context(whole))
         middle = self.merge_middle(middle + functional.interpolate(coarse, scale_factor=2))
         fine = self.merge_fine(fine + functional.interpolate(middle, scale_factor=2))
-        pooled = [whole, functional.adaptive_avg_pool2d(coarse, 1), functional.adaptive_avg_pool2d(fine, 1)]
-        fit = self.fit(torch.cat(pooled, 1).flatten(1)).float()
+        fit = self.fit(torch.cat([whole.flatten(1), coarse.mean((2, 3)), fine.mean((2, 3))], 1)).float()
         offsets, scale, stretch, shear, visible = self.cells(fine).float().flatten(2).split([2, 1, 1, 1, 1], 1)
         # A symmetric root of the precision, smooth in every direction of an edge, with determinant exp(2 scale).
         even = (stretch * stretch + shear * shear + 1).sqrt()
@@ -75,11 +78,27 @@ class RefinerNet(nn.Module):
 def _cost_volume(drawing: Tensor, crop: Tensor) -> Tensor:
     """Take two (n, c, side, side) maps to each cell's (n, side, side, 49) products with its neighbours, x first.
 
-    One matrix product for each row compares it with a whole band of the crop. A skewed view then picks the neighbours.
+    One matrix product for each tile of cells compares it with all of the crop that it reaches.
     """
     channels, side = drawing.shape[1], drawing.shape[2]
+    own, reached, picks = (torch.from_numpy(each).to(crop.device) for each in _tiling(side))
     padded = functional.pad(crop.permute(0, 2, 3, 1), (0, 0) + (REACH_CELLS,) * 4)
-    bands = torch.cat([padded[:, row : row + side] for row in range(_SPAN)], 3)
-    products = drawing.permute(0, 2, 3, 1) @ bands.view(-1, side, (side + _SPAN - 1) * _SPAN, channels).mT
-    skewed = functional.pad(products.flatten(2), (0, side * _SPAN)).view(-1, side, side, (side + _SPAN) * _SPAN)
-    return skewed[..., : _SPAN**2] * 0.5
+    tiles, around = (
+        features.flatten(1, 2).index_select(1, cells.flatten()).view(-1, *cells.shape, channels)
+        for features, cells in ((drawing.permute(0, 2, 3, 1) * 0.5, own), (padded, reached))
+    )
+    products = (around @ tiles.mT).flatten(1)
+    return products.gather(1, picks.expand(products.shape[0], -1)).view(-1, side, side, _SPAN**2)
+
+
+def _tiling(side: int) -> tuple[Array, Array, Array]:
+    """Return each tile's cells, the cells that it reaches in the padded crop, and each cost's place in the products."""
+    wide, reach = side + _SPAN - 1, _TILE + _SPAN - 1
+    own, reached = (
+        sliding_window_view(np.arange(n * n).reshape(n, n), (k, k))[::_TILE, ::_TILE].reshape(-1, k * k)
+        for n, k in ((side, _TILE), (wide, reach))
+    )
+    y, x, across, down = np.indices((side, side, _SPAN, _SPAN))
+    tile, cell = y // _TILE * (side // _TILE) + x // _TILE, y % _TILE * _TILE + x % _TILE
+    neighbour = (y % _TILE + down) * reach + x % _TILE + across
+    return own.copy(), reached.copy(), ((tile * reach**2 + neighbour) * _TILE**2 + cell).reshape(1, -1)
