@@ -19,7 +19,10 @@ _LEAD_SCORE = 0.05
 
 def follow(pipeline: Pipeline, capture: Capture, states: Sequence[TrackState]) -> dict[TrackState, Estimate]:
     """Return the good measurements. Of two tracks that settle on one thing, the nearer keeps it."""
-    found = _follow_poses(pipeline, capture, [state for state in states if state.last.fit])
+    posed = [state for state in states if state.last.fit]
+    found = _follow_poses(pipeline, capture, [state for state in posed if state.misses < 2], _MOST_STEPS)
+    # A track that stays lost has the search looking for it, and must not slow the others meanwhile.
+    found |= _follow_poses(pipeline, capture, [state for state in posed if state.misses >= 2], 1)
     found |= _follow_boxes(pipeline, capture, [state for state in states if not state.last.fit])
     if len(found) < 2:
         return found
@@ -44,15 +47,17 @@ def can_follow(pipeline: Pipeline) -> bool:
     return pipeline.predict.tightens or bool(pipeline.refine and all(obj.shape for obj in pipeline.model.objects))
 
 
-def _follow_poses(pipeline: Pipeline, capture: Capture, states: Sequence[TrackState]) -> dict[TrackState, Estimate]:
+def _follow_poses(
+    pipeline: Pipeline, capture: Capture, states: Sequence[TrackState], most_steps: int
+) -> dict[TrackState, Estimate]:
     """Refine each track from its predicted pose and, if that fails, from its last."""
     if pipeline.refine is None or not states:
         return {}
     observation = capture.observation
     starts = [state.lead or state.start(capture, moved=not state.misses) for state in states]
-    results = dict(zip(states, pipeline.refine(observation, starts, _MOST_STEPS, _FOLLOWED_PX), strict=True))
+    results = dict(zip(states, pipeline.refine(observation, starts, most_steps, _FOLLOWED_PX), strict=True))
     if failed := [state for state in states if not results[state].is_found and (state.lead or not state.misses)]:
-        retried = pipeline.refine(observation, [state.expected(capture, moved=False) for state in failed], _MOST_STEPS)
+        retried = pipeline.refine(observation, [state.expected(capture, moved=False) for state in failed], most_steps)
         for state, estimate in zip(failed, retried, strict=True):
             results[state] = max(results[state], estimate, key=lambda each: each.score)
     for state, estimate in results.items():

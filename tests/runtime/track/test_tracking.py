@@ -164,6 +164,16 @@ def test_a_tracked_object_needs_one_comparison_and_no_detector(estimator, shot, 
     assert (len(detections), len(steps)) == (2, 1)
 
 
+def test_a_track_that_passed_its_check_is_seldom_checked_again(estimator, shot, monkeypatch):
+    tracker, checks, in_boxes = Tracker(estimator, 1), [], Pipeline.in_boxes
+    tracker.update(shot.image, CAMERA, 0)
+    monkeypatch.setattr(Pipeline, "detect", lambda *_: [])
+    monkeypatch.setattr(Pipeline, "in_boxes", lambda *given: checks.append(index) or in_boxes(*given))
+    for index in range(1, 12):
+        tracker.update(shot.image, CAMERA, index / 30)
+    assert checks == [1, 9]
+
+
 def test_a_wrong_side_does_not_last(estimator, shot, monkeypatch):
     confirm, tracker = Pipeline.confirm, Tracker(estimator, 5)
     flip = np.diag([-1.0, -1, 1])
