@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from posert.backends.cpu import CpuRunner
-from posert.backends.cuda.runner import GpuRunner
+from posert.backends.cuda.runner import Replayer
 from posert.backends.openvino.runner import OpenVinoRunner
 
 
@@ -49,5 +49,5 @@ METER = Meter()
 
 def meter_posert() -> None:
     """Count posert's own networks from now on. It costs about a microsecond a call."""
-    for runner in (CpuRunner, OpenVinoRunner, GpuRunner):
+    for runner in (CpuRunner, OpenVinoRunner, Replayer):
         runner.__call__ = METER.metered(runner.__call__)  # type: ignore[method-assign]
