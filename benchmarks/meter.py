@@ -11,24 +11,30 @@ from posert.backends.cuda.runner import Replayer
 from posert.backends.openvino.runner import OpenVinoRunner
 
 
-class Meter(threading.local):
-    """One thread's running totals."""
+class Meter:
+    """Running totals: the time for which any thread was in a network, and the pictures that went through."""
 
-    network_s, rows, compiling_s, _is_inside = 0.0, 0, 0.0, False
+    def __init__(self) -> None:
+        self.network_s, self.rows, self.compiling_s = 0.0, 0, 0.0
+        self._inside: set[int] = set()
+        self._lock, self._since_s = threading.Lock(), 0.0
 
     def metered(self, network: Callable[..., Any]) -> Callable[..., Any]:
         """Wrap a network, or a runner's method. Its last argument has a row for each picture."""
 
         def run(*arguments: Any) -> Any:
-            if self._is_inside:
+            if (thread := threading.get_ident()) in self._inside:
                 return network(*arguments)
-            self._is_inside, began = True, self.now_s()
+            with self._lock:
+                self._since_s = self._since_s if self._inside else self.now_s()
+                self._inside.add(thread)
+                self.rows += len(arguments[-1])
             try:
                 return network(*arguments)
             finally:
-                self._is_inside = False
-                self.network_s += self.now_s() - began
-                self.rows += len(arguments[-1])
+                with self._lock:
+                    self._inside.remove(thread)
+                    self.network_s += 0 if self._inside else self.now_s() - self._since_s
 
         return run
 
@@ -48,6 +54,6 @@ METER = Meter()
 
 
 def meter_posert() -> None:
-    """Count posert's own networks from now on. It costs about a microsecond a call."""
+    """Count posert's own networks from now on. It costs a few microseconds a call."""
     for runner in (CpuRunner, OpenVinoRunner, Replayer):
         runner.__call__ = METER.metered(runner.__call__)  # type: ignore[method-assign]

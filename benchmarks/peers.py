@@ -1,7 +1,7 @@
 """The peers: a stock runtime on posert's stored graphs, at each precision that it offers, with a flat FAISS index.
 
 They get posert's own OpenCV crop, decoding, drawing, solver and tracker, so no gap comes from careless glue code.
-Their flip averaging is the plain kind, with a twin for every crop.
+They run each batch whole, once it is drawn, and their flip averaging is the plain kind, with a twin for every crop.
 """
 
 import copy
@@ -181,7 +181,7 @@ def _stock_tensorrt(precision: str, model: Model, name: str, threads: int) -> Ne
     examples = probe_inputs(model, name)
     outputs = _stock_onnxruntime("CPUExecutionProvider")(model, name, threads)(*examples)
     with _WithoutGraphs() as device:
-        engine = tensorrt.TensorRtEngine(trt, build_plan(trt, graph, batches), device, batches)
+        engine = tensorrt.TensorRtEngine(trt, build_plan(trt, graph, batches, timings=bytearray()), device, batches)
     return GpuRunner(device, engine, dict(zip(("images", "category"), examples, strict=False)), outputs, batches)
 
 

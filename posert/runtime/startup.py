@@ -12,7 +12,7 @@ from typing import NamedTuple
 from posert.arrays import Array, Network
 from posert.backends.choice import Chosen, choose
 from posert.backends.machine import default_threads
-from posert.backends.runner import NetworkSpec
+from posert.backends.runner import NetworkSpec, Runner
 from posert.backends.self_check import Comparison, compare_values
 from posert.backends.table import BACKEND_NAMES, BACKENDS, PRECISIONS
 from posert.codebooks.search import FaissSearch, Search
@@ -103,8 +103,13 @@ def _overlapping(refiner: Model, network: Chosen, threads: int, resources: ExitS
     """Return a comparer that draws and compares at once, if the network is on a CPU with threads to spare."""
     if threads == 1 or BACKENDS[network.backend].on_gpu:
         return None
-    # Its runners start late, perhaps in a forked child, where only ONNX Runtime can.
-    overlap = Overlap(lambda: open_network(refiner, "refiner", "cpu", network.precision, 1).runner, threads)
+    process = os.getpid()
+
+    def start_runner() -> Runner:  # it runs late, perhaps in a forked child, where only ONNX Runtime can start
+        backend = network.backend if os.getpid() == process else "cpu"
+        return open_network(refiner, "refiner", backend, network.precision, 1).runner
+
+    overlap = Overlap(start_runner, threads)
     return partial(compare_on_host, network.runner, overlap=resources.enter_context(closing(overlap)))
 
 

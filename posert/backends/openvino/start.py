@@ -99,10 +99,12 @@ def _compiled(stored: bytes, precision: str, examples: Sequence[Array], threads:
     """Compile for one row. Fixed shapes are OpenVINO's fast path, and each further batch size would compile again."""
     from posert.graphs.convolutions import as_convolutions
     from posert.graphs.editor import Editor
+    from posert.graphs.int8 import unsigned_for_cpu
     from posert.graphs.variants import for_cpu
 
-    core, graph = _library()[0], for_cpu(stored, precision)
-    network = core.read_model(as_convolutions(graph) if precision == "int8" else graph)
+    graph = as_convolutions(unsigned_for_cpu(stored)) if precision == "int8" else for_cpu(stored, precision)
+    core = _library()[0]
+    network = core.read_model(graph)
     for output, value in zip(network.outputs, Editor(graph).graph.output, strict=True):
         output.tensor.set_names({value.name})  # it may also carry the names of tensors that were merged into it
     network.reshape({index: [1, *array.shape[1:]] for index, array in enumerate(examples)})
