@@ -1,6 +1,7 @@
-"""The figures that pose-eval does not give: hard views, refining from a start, the covariance, and tracking.
+"""The figures that pose-eval does not give: hard views, grey frames, twins, refining from a start, and tracking.
 
-python -m benchmarks.accuracy [views] [starts] [renders] [video]. All but `renders` need the data sets.
+python -m benchmarks.accuracy [views] [grey] [rows] [starts] [renders] [video].
+All but `rows` and `renders` need the data sets.
 """
 
 import sys
@@ -16,8 +17,9 @@ from posert import Camera, Pose, PoseEstimator, Tracker, open_source
 from posert.arrays import Array
 from posert.data.datasets import read_dataset
 from posert.data.images import read_image
-from posert.data.sample import Sample
+from posert.data.sample import Sample, by_frame
 from posert.evaluation.bop_labels import match_objects, relabel
+from posert.evaluation.detection import DetectionScores
 from posert.evaluation.metrics import Outcome, tabulate
 from posert.evaluation.truth import Truth
 from posert.geometry import rotations
@@ -80,6 +82,45 @@ def views() -> None:
             _report(f"{name}, {kind}", outcomes)
             everything += outcomes
         _report(f"{name}, all", everything)
+
+
+def grey() -> None:
+    """The model's own detector, on LineMod-Occluded as a monochrome camera would see it."""
+    estimator = PoseEstimator(ROOT / "models/lmo.pose")
+    samples, truth = _labelled(estimator, "lmo")
+    scores = DetectionScores(truth, {sample for sample in samples if float(sample.columns["visible"]) >= 0.7})
+    for group in by_frame(samples):
+        image = cv2.cvtColor(read_image(group[0].image), cv2.COLOR_BGR2GRAY)
+        scores.add(image, group, estimator.estimate(image, camera=group[0].camera))
+    summary = scores.summary(with_avp=False)
+    print(f"lmo in grey: recall {summary['table']['(all)']['recall']:.1%}, precision {summary['precision']:.1%}")
+
+
+def rows() -> None:
+    """The built-in model looks for four paper boxes that touch in a row, along each of their axes in turn."""
+    estimator, renderer = PoseEstimator(), Renderer(load_object(ROOT / "docs/paper_box.glb"))
+    rng, camera, size_m = (
+        np.random.default_rng(4),
+        Camera.from_fov(60, 640, 480),
+        np.ptp(renderer.mesh.bounds_m, axis=0),
+    )
+    counts = []
+    while len(counts) < 30:
+        turn, axis = rotations.normalise(rng.normal(size=4)), len(counts) % 3
+        rotation = rotations.to_matrix(turn)
+        if abs(rotation[2, axis]) > 0.5:  # seen along the row, the first hides the rest
+            continue
+        places = [0, 0, rng.uniform(0.5, 0.7)] + np.outer(np.arange(-1.5, 2) * size_m[axis], rotation[:, axis])
+        background = cv2.resize(pattern(256, rng, 40), (640, 480))
+        scene = draw_scene([(renderer, rotation, place) for place in places], camera, background)
+        poses = [each for each in estimator.estimate(scene.image_bgr, camera=camera) if each.label == "paper_box"]
+        turned = np.reshape(
+            [p.translation_m for p in poses if rotations.angle_deg(p.quaternion_xyzw, turn) < 15], (-1, 3)
+        )
+        is_right = np.linalg.norm(turned - places[:, None], axis=2) < size_m.min() / 2
+        counts.append((is_right.any(1).sum(), len(poses)))
+    right, given = np.array(counts).T
+    print(f"rows of four: all right in {(right == 4).sum()} of 30; {right.sum()} of {given.sum()} poses right")
 
 
 def _knowing(meshes: Mapping[str, Mesh]) -> PoseEstimator:
@@ -164,6 +205,6 @@ def video() -> None:
 
 
 if __name__ == "__main__":
-    for part in (views, starts, renders, video):
+    for part in (views, grey, rows, starts, renders, video):
         if part.__name__ in sys.argv or not sys.argv[1:]:
             part()
