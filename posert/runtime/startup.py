@@ -159,11 +159,9 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
         decoder = DescriptorDecoder(model.objects, pose.runner, search, refined=options.refine)
     is_trained = search is not None and any(obj.spec.head is not None for obj in model.objects)
     tightens = is_trained and "box" in pose.runner.outputs
-    # A twin improves even a sure descriptor. On a GPU, a second batch costs more than the rows that it saves.
-    spares_sure = search is None and not BACKENDS[pose.backend].on_gpu
     searches = search is not None and options.search in ("auto", "graph")
     look = device.pose(decoder, searches=searches) if device and not model.settings.rgbd else None
-    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=tightens, spares_sure=spares_sure, stage=look)
+    predict = Predictor(model, decoder, flips=options.looks > 1, tightens=tightens, stage=look)
 
     find: Finder | None = None
     if options.detector is not None:

@@ -1,7 +1,6 @@
 """Averaging the predictions for a crop and for its turned or mirrored copy."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
@@ -14,7 +13,6 @@ from posert.runtime.predict.predictions import PoseDecoder, Predictions
 
 _HALF_TURN = rotations.multiply(np.array([0.0, 0, 1, 0]), np.eye(4))
 _MIRROR = np.diag([1.0, -1, -1, 1])
-_SURE_SCORE = 0.7  # above this, a twin does not improve the category model
 _MEAN = np.array([0.5, 0.5])
 # OpenCV's code for the flip, and the matrices that undo it on a quaternion and on a box.
 _KINDS = {
@@ -28,36 +26,20 @@ class FlipAveraging:
 
     Where they disagree, the surer one stands, with a lower score. An object that was added from photographs alone has
     no flipped views in its codebook, so only its own crop counts.
-
-    With `spares_sure`, twins run in a second batch, and only for the crops that the network is unsure of.
     """
 
-    def __init__(self, kind: str, objects: Sequence[ObjectModel], *, spares_sure: bool = False) -> None:
+    def __init__(self, kind: str, objects: Sequence[ObjectModel]) -> None:
         self._flip, self._undo_quaternion, self._undo_box = _KINDS[kind]
         self.signs = np.array([-1, self._flip, 1])
         """What the flip multiplies homogeneous crop coordinates by."""
         self._equivalents = Equivalents([obj.spec.symmetry for obj in objects])
         self._is_one_way = np.array([obj.spec.head is None and obj.shape is None for obj in objects])
-        self._spares_sure = spares_sure
 
     def __call__(self, decoder: PoseDecoder, crops: Array, objects: Array | None) -> Predictions:
-        if not self._spares_sure:
-            both = crops.repeat(2, 0)
-            self._flip_in_place(both[1::2])
-            return self.merged(decoder(both, None if objects is None else objects.repeat(2)))
-        found = decoder(crops, objects)
-        rows = np.flatnonzero(found.scores < _SURE_SCORE)
-        if len(rows):
-            self._flip_in_place(twins := crops[rows])
-            flipped = decoder(twins, None if objects is None else objects[rows])
-            for column, merged in zip(found, self.merged(_interleaved(found, rows, flipped)), strict=True):
-                if column is not None:
-                    column[rows] = merged
-        return found
-
-    def _flip_in_place(self, crops: Array) -> None:
-        for picture in crops:
-            cv2.flip(picture, self._flip, picture)
+        both = crops.repeat(2, 0)
+        for twin in both[1::2]:
+            cv2.flip(twin, self._flip, twin)
+        return self.merged(decoder(both, None if objects is None else objects.repeat(2)))
 
     def merged(self, found: Predictions) -> Predictions:
         """Make one row of each two: a crop's, and then its twin's."""
@@ -79,11 +61,3 @@ class FlipAveraging:
         presence = found.presence.reshape(-1, 2).dot(_MEAN)
         descriptors = None if found.descriptors is None else found.descriptors[::2]
         return Predictions(named[:, 0], blended, np.minimum(scores[:, 0] * share, 1.0), presence, boxes, descriptors)
-
-
-def _interleaved(found: Predictions, rows: Array, flipped: Predictions) -> Predictions:
-    columns: list[Any] = [
-        None if own is None or twin is None else np.stack([own[rows], twin], 1).reshape(-1, *twin.shape[1:])
-        for own, twin in zip(found, flipped, strict=True)
-    ]
-    return Predictions(*columns)

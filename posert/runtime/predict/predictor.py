@@ -34,11 +34,10 @@ class Predictor:
         *,
         flips: bool,
         tightens: bool,
-        spares_sure: bool = False,
         stage: Look | None = None,
     ) -> None:
         self._model, self._decoder, kind = model, decoder, model.settings.second_look
-        self._flip_averaging = FlipAveraging(kind, model.objects, spares_sure=spares_sure) if kind and flips else None
+        self._flip_averaging = FlipAveraging(kind, model.objects) if kind and flips else None
         self._stage = stage
         self.tightens = tightens
         """Whether the network can say where in a crop the object's box is."""

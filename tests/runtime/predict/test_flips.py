@@ -36,18 +36,3 @@ def test_a_flipped_crops_answer_is_flipped_back_and_halves_the_others_error(esti
 def test_where_they_disagree_the_surer_stands_with_a_lower_score(estimator, kind):
     found = averaged(estimator, kind, rotations.from_angles(np.array([220.0, 0, 0])), FLIPPED[kind][0], [0.3, 0.9])
     assert rotations.angle_deg(found.quaternions_xyzw[0], TRUE) < 0.01 and found.scores[0] == pytest.approx(0.675)
-
-
-def test_only_unsure_crops_get_a_twin_when_the_sure_are_spared(estimator):
-    crops, calls = np.arange(144, dtype=np.uint8).reshape(3, 4, 4, 3), []
-    off = rotations.multiply(rotations.from_rotvec(np.radians([8.0, 0, 0])), TRUE)
-
-    def decoder(given, objects):
-        calls.append((given.copy(), objects.tolist()))
-        rows = ([off] * 3, [0.95, 0.5, 0.8]) if len(calls) == 1 else ([FLIPPED["mirrored"][0]], [0.5])
-        return Predictions(objects.copy(), *map(np.array, rows), np.zeros(len(given)), None)
-
-    found = FlipAveraging("mirrored", estimator.model.objects, spares_sure=True)(decoder, crops, np.array([1, 0, 2]))
-    assert (calls[0][0] == crops).all() and (calls[1][0] == crops[1:2, :, ::-1]).all() and calls[1][1] == [0]
-    assert rotations.angle_deg(found.quaternions_xyzw, TRUE) == pytest.approx([8, 4, 8], abs=0.01)
-    assert found.scores == pytest.approx([0.95, 0.5, 0.8]) and found.objects.tolist() == [1, 0, 2]
