@@ -143,6 +143,7 @@ def test_bad_frames_on_the_gpu_are_named(staged, on_gpu, shot):
         (on_gpu(shot.image.astype("f4"), protocol="dlpack"), "is float32; it must be uint8"),
         (on_gpu(shot.image.transpose(2, 0, 1)), "channels first"),
         (on_gpu(shot.image[None], protocol="dlpack"), r"shape \(1, 480, 640, 3\)"),
+        (on_gpu(np.zeros((2, 40_000), np.uint8)), "32,766 pixels a side"),
         (second_gpu, "CUDA_VISIBLE_DEVICES"),
         (masked, "masked"),
         (SimpleNamespace(__cuda_array_interface__={}), "cannot be read"),

@@ -10,7 +10,7 @@ from posert.render.shape import Shape
 from posert.render.splat import EMPTY, GRAZING, MIDDLE, STEPS_PER_RADIUS, WIDEST_SPACING_PX
 
 _HALF_WORD = 1 << 16
-_LANES, _ROUNDS = 4, 3
+_LANES, _ROUNDS = 2, 8
 
 
 class Drawn(NamedTuple):
@@ -36,22 +36,22 @@ def draw(graph: Graph, shapes: Sequence[Shape], size_px: int) -> Drawn:
     rotation = graph.input("rotation", np.float32, "batch", 3, 3)
     view = graph.input("view", np.float32, "batch", 2)[:, :, None]
     distance_m, padding = view[:, :1], view[:, 1:]
-    # A smaller shape repeats its surfels, and a repeat always loses to the original's lower number.
-    count = max(len(shape.normals) for shape in shapes)
+    count = max(len(shape.normals) for shape in shapes)  # smaller shapes are padded, with surfels that are left out
     numbers = np.random.default_rng(0).permutation(count)  # `_least` is slowest on surfels in order of depth
-    points, planes, texels, sizes_m = (
+    points, planes, texels, sizes = (
         graph.constant(table, np.float32).take(which, 0)
         for table in (
             [shape.centred_m.T[:3].take(numbers, 1, mode="wrap") for shape in shapes],
             [shape.planes.take(numbers, 1, mode="wrap") for shape in shapes],
             [np.hstack(shape.texels)[:-1, [0, 1, 2, 4, 5, 6]].T.take(range(count), 1, mode="wrap") for shape in shapes],
-            [[[shape.spacing_m], [shape.radius_m / STEPS_PER_RADIUS]] for shape in shapes],
+            [[[shape.spacing_m], [shape.radius_m / STEPS_PER_RADIUS], [len(shape.normals)]] for shape in shapes],
         )
     )
-    spacing_m, step_m = sizes_m[:, :1], sizes_m[:, 1:]
+    spacing_m, step_m, own_count = sizes[:, :1], sizes[:, 1:2], sizes[:, 2:]
 
     facing = planes[:, 3:] / distance_m - rotation[:, 2:].dot(planes[:, :3]) + GRAZING
     is_front = (facing > 0).op("Or", facing.reduce("Max", 2, keepdims=True) < 1e-30)
+    is_front = is_front.op("And", own_count > numbers[None, None])
     turned = rotation.dot(points)
     flat = turned[:, :2] / (turned[:, 2:] + distance_m)
     low = flat.where(is_front, 1e9).reduce("Min", 2, keepdims=True)
@@ -87,8 +87,8 @@ def draw(graph: Graph, shapes: Sequence[Shape], size_px: int) -> Drawn:
 def _least(values: Tensor, places: Tensor, count: int) -> Tensor:
     """Return the least of (n, k) values at each of `count` places, or EMPTY.
 
-    TensorRT's scatter has no minimum: of several writes to one place, any one stays. So each place has a few lanes, and
-    the values that are below the best so far write again. A round leaves about a fifth of them.
+    TensorRT's scatter has no minimum: of several writes to one place, any one stays. So each place has two lanes, and
+    the values that are below the best so far write again. A round leaves about a third of them.
     """
     order = np.arange(values.shape[1])[None]
     lanes, aside = places + order % _LANES * count, _LANES * count + order

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 import numpy as np
 
@@ -69,9 +70,8 @@ class DeviceStages:
                     inputs = [examples[each] for each in cpu.inputs]
                 stream = self.frame.device.stream
                 spec = NetworkSpec(f"{name} stage", {"fp32": graph}, lambda: inputs, batches, 1, compare, stream)
-                return parts.enter_context(
-                    closing(_on_gpu(choose(spec, network.backend, "fp32" if self._retry else "auto")))
-                )
+                runner = _on_gpu(choose(spec, network.backend, "fp32" if self._retry else "auto"))
+                return parts.enter_context(closing(runner))
 
             try:
                 yield start
@@ -104,26 +104,19 @@ class DeviceStages:
         runner, model, size_px = _on_gpu(self._pose), self._model, self._model.settings.crop_px
         with self._attempt("pose", self._pose) as start:
             scene, boxes_xyxy = example_scene(example_inputs(model, "pose", model.objects)[0])
-            frame, views, anything = (
-                scene.pixels_bgr,
-                face_boxes(boxes_xyxy, scene.camera),
-                np.full(len(boxes_xyxy), -1, "i4"),
-            )
-            inputs, images = (
-                stages.crop_inputs(frame, views.camera, views.rays, size_px, anything),
-                crop(frame, views, size_px),
-            )
+            frame, views = scene.pixels_bgr, face_boxes(boxes_xyxy, scene.camera)
+            images, anything = crop(frame, views, size_px), np.full(len(boxes_xyxy), -1, np.int32)
+            inputs = stages.crop_inputs(frame, views.camera, views.rays, size_px, anything)
             expected = runner(*model.inputs("pose", images))
-            parts = [
-                start(crop_graph(size_px, size_px), inputs | frame_words(frame), runner.batches, compare_pictures),
-                runner,
-            ]
+            crops = start(crop_graph(size_px, size_px), inputs | frame_words(frame), runner.batches, compare_pictures)
+            parts = [crops, runner]
             if searches:
                 graph = search_graph([obj.codebook for obj in model.objects if obj.codebook])
                 parts.append(start(graph, inputs | expected, runner.batches))
                 expected["cosines"] = parts[-1](expected["descriptor"], anything)["cosines"]
             stage = Stage(self.frame, parts, ["spread", *(name for part in parts[1:] for name in part.outputs)])
-            check_stage(stage, frame, inputs, images, expected, comparison_for(model, "pose"))
+            # A category's angles follow from an argmax, which a small change in an example may move anywhere.
+            check_stage(stage, frame, inputs, images, expected, partial(compare_values, but=("angles", "certainty")))
             return stages.PoseStage(stage, decoder, size_px)
         return None
 
@@ -145,9 +138,8 @@ class DeviceStages:
             examples = inputs | frame_words(frame)
             pairs = start(pair_graph(shapes), examples, _REFINER_BATCHES, compare_pictures)
             examples = pairs(*(examples[name] for name in pairs.input_buffers)) | expected
-            stage = Stage(
-                self.frame, [pairs, runner, start(equations_graph(), examples, _REFINER_BATCHES)], _REFINER_RESULTS
-            )
+            equations = start(equations_graph(), examples, _REFINER_BATCHES)
+            stage = Stage(self.frame, [pairs, runner, equations], _REFINER_RESULTS)
             made = check_stage(stage, frame, inputs, images, expected, compare_values)
             comparer = stages.RefinerStage(stage, shapes)
             compare_equations(comparer(scene, starts), compare(lambda _: made, scene, starts))

@@ -11,13 +11,16 @@ from posert.backends.cpu import CpuRunner
 from posert.data.datasets import read_dataset
 from posert.geometry import rotations
 from posert.geometry.crop import crop, face_boxes
+from posert.graphs.tracer import Graph
 from posert.graphs.variants import for_onnx_cuda, for_tensorrt
 from posert.model.file import load_model
 from posert.model.model import BUILT_IN, REFINER
+from posert.render.shape import Shape
 from posert.runtime.detect.letterbox import letterbox
 from posert.runtime.device import stages
 from posert.runtime.device.checks import frame_words
 from posert.runtime.device.comparing import equations_graph, pair_graph
+from posert.runtime.device.drawing import draw
 from posert.runtime.device.sampling import crop_graph
 from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
@@ -149,3 +152,12 @@ def test_a_refiners_step_matches_on_a_real_frame():
         starts.append(Estimate(obj, rotations.to_matrix(sample.quaternion_xyzw), sample.translation_m, np.zeros(4)))
     frame = cv2.imread(str(samples[0].image))
     assert_same_step(LMO, Observation(frame, samples[0].camera, np.zeros((480, 640))), starts)
+
+
+def test_a_small_shape_never_shows_the_surfels_that_pad_it():
+    large = shapes_of(BUILT_IN)[0]
+    small = Shape(large.hull_m, large.points_m[::50], large.normals[::50], 10.0)  # all of it falls in a few pixels
+    graph = Graph("drawing")
+    run = CpuRunner(graph.serialise(surfels=draw(graph, [small, large], 80).surfels), 1)
+    surfels = run(np.int32([0]), np.eye(3, dtype="f4")[None], np.float32([[0.6, 1.2]]))["surfels"]
+    assert 0 <= surfels.max() < len(small.normals)
