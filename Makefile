@@ -6,12 +6,13 @@ HAS_TENSORRT := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 JETPACK_6 := --only-binary :all: --python-version 3.10 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MKL_NUM_THREADS=1
 WORKERS ?= 2
+GPU_VENV ?= .venv-gpu
 ARM ?= .venv-arm
 ARM_TESTS := -p tests.arm.scenes -p no:cacheprovider -q -rP --tb=short tests/arm/against_x86.py tests/runtime/test_estimator.py \
 	tests/codebooks/test_search.py \
 	-k "against_x86 or bad_input or the_lens or owns_its_arrays or (test_search and not exact_neighbour)"
 
-.PHONY: demo test lint test-floor test-arm test-paper test-ros bench
+.PHONY: demo test lint test-floor test-arm test-paper test-ros bench gpu
 
 demo: .venv/plain
 	$(BIN)/pose-run --demo --save out/demo.mp4 --force > /dev/null
@@ -32,6 +33,21 @@ lint: .venv/dev
 bench: .venv/dev
 	$(PIP) -e ".[bench]"
 	$(BIN)/python -m benchmarks
+
+# Everything that needs a GPU. A failed test does not stop the benchmark, but fails the target.
+gpu: $(GPU_VENV)/bin/pytest
+	mkdir -p out
+	$(GPU_VENV)/bin/python -m pytest tests/backends/test_gpu.py tests/codebooks/test_search.py; tests=$$?; \
+		$(GPU_VENV)/bin/python -m benchmarks.gpu > out/gpu.jsonl && exit $$tests
+	@echo "Wrote out/gpu.jsonl"
+
+# For an x86-64 desktop with CUDA 13. Each GPU package overwrites its CPU twin. pytest comes last, to mark the end.
+.venv-gpu/bin/pytest:
+	$(PYTHON) -m venv .venv-gpu
+	.venv-gpu/bin/pip install --quiet -e ".[train,tensorrt]"
+	.venv-gpu/bin/pip uninstall --quiet --yes onnxruntime faiss-cpu
+	.venv-gpu/bin/pip install --quiet "onnxruntime-gpu[cuda,cudnn]" faiss-gpu
+	.venv-gpu/bin/pip install --quiet hypothesis pytest
 
 # JetPack 6's versions: the plain install must resolve for its processor, and the runtime must work.
 test-floor:

@@ -1,16 +1,20 @@
 """These run wherever there is a GPU."""
 
+import logging
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from types import SimpleNamespace
 
+import cv2
 import numpy as np
 import pytest
 
-from posert import PoseEstimator
+from posert import PoseEstimator, Tracker
 from posert.backends.choice import describe
 from posert.backends.table import BACKENDS, AbsentError
 from posert.geometry.rotations import angle_deg
 from posert.runtime.startup import open_network
-from tests.world import CAMERA, ROOT, random_shots
+from tests.world import CAMERA, ROOT, random_shots, start_near
 
 
 @pytest.fixture(params=[name for name, backend in BACKENDS.items() if backend.on_gpu])
@@ -58,3 +62,44 @@ def test_it_shares_a_process_with_torch_and_frees_its_memory(backend, shot):
 def test_a_backend_asked_for_by_name_runs(backend):
     with PoseEstimator(backend=backend) as gpu:
         assert gpu.backend == backend
+
+
+@pytest.mark.parametrize("precision", ["fp32", "auto"])
+def test_every_stage_passes_its_check_and_replays_as_a_cuda_graph(backend, precision, caplog):
+    caplog.set_level(logging.INFO, "posert")
+    with PoseEstimator(None, backend, precision) as gpu:
+        assert gpu.gpu_stages == ("pose", "detector", "refiner"), caplog.text
+    assert "cannot be replayed" not in caplog.text
+
+
+def test_tracking_in_4k_agrees_with_the_cpu_and_repeats_itself(backend, estimator, shot):
+    frame, camera = cv2.resize(shot.image, None, fx=6, fy=6), replace(CAMERA, width=640, height=480)
+
+    def last_rotation(tracker):
+        tracks = [tracker.update(frame, camera, index / 30, depth_m=shot.depth_m) for index in range(20)]
+        return tracks[-1][0].pose.quaternion_xyzw
+
+    with PoseEstimator(backend=backend) as gpu:
+        first, second = (last_rotation(Tracker(gpu)) for _ in range(2))
+    assert angle_deg(first, last_rotation(Tracker(estimator))) < 1.5
+    np.testing.assert_array_equal(first, second)
+
+
+@pytest.mark.parametrize("protocol", ["dlpack", "interface"])
+def test_a_torch_tensor_is_read_only_once_its_stream_has_written_it(backend, estimator, shot, protocol):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    planes, stream = torch.from_numpy(shot.image).cuda().permute(2, 0, 1).contiguous(), torch.cuda.Stream()
+    starts = [start_near(shot, np.random.default_rng(0))]
+    with PoseEstimator(backend=backend) as gpu, torch.cuda.stream(stream):
+        for reader in (gpu, estimator):
+            late = torch.zeros_like(planes)
+            torch.cuda.synchronize()
+            torch.cuda._sleep(200_000_000)  # cycles
+            frame = late.copy_(planes).permute(1, 2, 0)
+            if protocol == "interface":
+                facts = frame.__cuda_array_interface__ | {"stream": stream.cuda_stream}
+                frame = SimpleNamespace(__cuda_array_interface__=facts)
+            found, expected = (reader.refine(each, starts, CAMERA)[0] for each in (frame, shot.image))
+            assert angle_deg(found.quaternion_xyzw, expected.quaternion_xyzw) < 0.05
