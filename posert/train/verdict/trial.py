@@ -18,7 +18,7 @@ from posert.runtime.pose import Pose
 from posert.train.verdict.frames import OBJECTS_PER_FRAME, Frame, Truth, photographed_frames, rendered_frames
 
 _IOU = 0.5
-_EXPORT_S, _FRAME_S = 10.0, 0.25
+_EXPORT_S, _FRAME_S = 10.0, 0.35
 
 
 @dataclass
