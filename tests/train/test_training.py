@@ -25,6 +25,7 @@ from posert.train.detector.network import DetectorNet, cell_centres
 from posert.train.pictures import as_runtime_network, as_uint8
 from posert.train.synth.scenes import stage_scenes
 from posert.train.synth.training_set import TrainingSet
+from posert.train.verdict.trial import Trial
 from tests.in_process import called
 from tests.world import BOX, CAMERA, argv, random_shots, scene_of, write_labelled
 
@@ -148,6 +149,8 @@ def test_meshes_and_labelled_frames_mix_with_depth_as_an_input(tmp_path, shot):
             with_depth(crop(shot.image, views, 64), each, views) for each in (shot.depth_m, shot.depth_m * 0)
         )
         assert not np.allclose(network(near)["descriptor"], network(blind)["descriptor"], atol=1e-4)
+    rendered, photographed = Trial(Sources([str(BOX)], [labels]).read(), [], 2).run(estimator.model)
+    assert rendered.searched_frames == photographed.searched_frames == len(photographed.found) == 1
 
 
 def test_the_depth_channel_does_not_depend_on_distance():

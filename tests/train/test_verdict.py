@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from msgspec import structs
 
 from posert.data.sample import Sample
 from posert.geometry import rotations
@@ -52,6 +53,14 @@ def test_a_model_of_another_object_is_not_good_enough(model):
     other = TrainingObject("paper_box", Symmetry(), random_object(np.random.default_rng(0), None))
     text = said(*Trial([other], [], 12).run(model))
     assert "not good enough for paper_box" in text and "--minutes 30" in text and "Renders flatter" in text
+
+
+def test_without_a_detector_the_boxes_are_given(model, box):
+    objects = tuple(replace(obj, spec=structs.replace(obj.spec, detector_class=None)) for obj in model.objects)
+    model = replace(model, objects=objects, settings=structs.replace(model.settings, detector_wh=None))
+    (record,) = Trial([box], [], 12).run(model)
+    assert not record.found and sum(record.right) >= 9
+    assert "box given" in said(record)
 
 
 def test_only_held_out_photographs_are_judged_and_a_few_give_no_verdict(model, tmp_path):
