@@ -42,8 +42,7 @@ class DetectorNet(nn.Module):
     def adopt_trunk(self, pose: DescriptorNet) -> None:
         """Copy a pose network's first layers. If they read depth, they get that of a flat wall."""
         frozen = self.config["frozen"]
-        layers = [*map(folded, pose.trunk[:frozen]), *pose.trunk[frozen : len(self.trunk)]]
-        weights = nn.Sequential(*layers).state_dict()
+        weights = folded(pose.trunk[:frozen]).state_dict() | pose.trunk[frozen : len(self.trunk)].state_dict()
         first = weights["0.conv.weight"]
         weights["0.conv.weight"] = first[:, :3]
         weights["0.conv.bias"] += first[:, 3:].sum((1, 2, 3)) / 2
@@ -68,14 +67,16 @@ class DetectorNet(nn.Module):
     def forward(self, frames: Tensor) -> dict[str, Tensor]:
         """Return the strongest peaks. Their number is fixed, so the graph can be replayed on a GPU."""
         heat, boxes = self.maps(frames)
-        odds, classes = heat.max(1, keepdim=True)
-        peaks = odds - 100 * (functional.max_pool2d(odds, 3, 1, 1) > odds).float()
-        peak_odds, cells = peaks.flatten(1).topk(_PEAKS)
-        peak_classes = classes.flatten(1).gather(1, cells)
+        # Each class has its own peaks, so that a faint object is not lost beside a strong one.
+        peaks = heat - 100 * (functional.max_pool2d(heat, 3, 1, 1) > heat).float()
+        peak_odds, places = peaks.flatten(1).topk(_PEAKS)
+        peak_classes = torch.div(places, boxes.shape[2], rounding_mode="trunc")
+        cells, odds = places - peak_classes * boxes.shape[2], heat.flatten(2)
+        own_odds = odds.gather(1, peak_classes[..., None].expand(-1, -1, odds.shape[2]))
         peak_boxes = boxes.gather(2, cells[:, None].expand(-1, 4, -1))
         # A cell sees only part of a large object, so all that agree with a peak vote on its box.
         overlaps = overlap(peak_boxes[..., None], boxes[:, :, None])
-        votes = (overlaps - 0.4).relu() * (odds.flatten(2).sigmoid().square() + 1e-6)
+        votes = (overlaps - 0.4).relu() * (own_odds.sigmoid().square() + 1e-6)
         return {
             "boxes": votes @ boxes.transpose(1, 2) / (votes.sum(2, keepdim=True) + 1e-12),  # (n, 64, 4) in pixels
             "scores": peak_odds.sigmoid(),  # (n, 64), best first

@@ -28,6 +28,9 @@ def light_layers(pixels: Tensor, is_plain: Tensor, backgrounds: Backgrounds, dri
     random, size_px = BatchRandom(len(pixels), pixels.device), pixels.shape[-1]
     normals = normals * 2 - 1
     albedo = albedo / mask.clamp(min=0.05)
+    # Scanning blurs print and flattens its contrast.
+    usual = (albedo * mask).sum((2, 3), keepdim=True) / (mask.sum((2, 3), keepdim=True) + 1)
+    albedo = torch.lerp(usual, albedo, 1 + random.uniform(-1, 1.5).relu() * drift).clamp_(0.004, 1)
     painted = _paint(albedo, normals, relief, is_plain, backgrounds, random)
     albedo = torch.lerp(albedo, painted, torch.where(is_plain[:, None, None, None], 1.0, drift))
 

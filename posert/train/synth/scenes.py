@@ -92,6 +92,9 @@ def stage_scenes(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count
         )
         left, top = map(int, corner.tolist())
         window = np.s_[..., top : top + side, left : left + side]
+        # A real object shows crisp detail at any size, which an enlarged sprite lacks. The surface lends some.
+        detail = canvas[window][:, 1:2].flip(2, 3)
+        patch[:, :3] *= 1 + (detail - detail.mean((2, 3), keepdim=True)) * random.uniform(-0.7, 1).relu()
         canvas[window] = warps.over(patch, canvas[window] * _light_left(patch[:, 3:], side_px / side, random))
         silhouettes.append((window, patch[:, 3], areas[picked] * zoom.flatten().square()))
     clear, visible, covers = torch.ones_like(canvas[:, 0]), [], []
@@ -106,22 +109,25 @@ def stage_scenes(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count
 
 
 def _arrange(outlines: Tensor, classes: Tensor, ours: int, size_px: int, random: BatchRandom) -> Iterator[_Layer]:
-    """Yield two large layers at the back, then small and medium ones, and among them a group of twins."""
+    """Yield layers from back to front: two large, the rest small and medium, and among them a group of twins."""
     count = size_px // _PX_PER_LAYER
     own_rows, rows = torch.arange(ours, device=random.device), torch.arange(ours, len(outlines), device=random.device)
+    large = [0, int(torch.randint(1, count, ()))]
     for order, (size, x, y) in enumerate(torch.rand(count, 3).tolist()):
-        if order < 2:
+        if order in large:
             smallest, largest = _LARGE_PX, 0.85 * size_px
         else:
-            smallest, largest = (_SMALLEST_PX, _MEDIUM_PX) if order % 3 else (0.8 * _MEDIUM_PX, 0.55 * size_px)
+            smallest, largest = (_SMALLEST_PX, _MEDIUM_PX) if order % 2 else (0.8 * _MEDIUM_PX, 0.55 * size_px)
         side_px, is_group = smallest * (largest / smallest) ** size, order == count // 2
-        is_clutter = random.happens(0 if order == 0 or is_group else 0.45).flatten()
+        is_clutter = random.happens(0 if order in large or is_group else 0.45).flatten()
         layer = _Layer(
             torch.where(is_clutter, random.pick(rows), random.pick(own_rows)),
             warps.turn_matrices(random.uniform(0, 2 * math.pi).flatten()),
-            random.uniform(-0.1, 0.1, 2).flatten(1) * side_px + outlines.new_tensor([x, y]) * size_px,
+            random.uniform(-0.1, 0.1, 2).flatten(1) * side_px
+            + (outlines.new_tensor([x, y]) - 0.5) * (size_px - side_px / 2)
+            + size_px / 2,
             side_px,
-            random.happens(0.4 if order < 2 or is_group else 0.7),
+            random.happens(0.4 if order in large or is_group else 0.7),
         )
         yield from _twins(layer, outlines, classes[:ours], size_px, random) if is_group else [layer]
 
