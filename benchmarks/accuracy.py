@@ -102,9 +102,9 @@ def rows() -> None:
     rng, camera, size_m = (
         np.random.default_rng(4),
         Camera.from_fov(60, 640, 480),
-        np.ptp(renderer.mesh.bounds_m, axis=0),
+        np.ptp(estimator.bounds_m["paper_box"], axis=0),
     )
-    counts = []
+    counts = list[tuple[int, int]]()
     while len(counts) < 30:
         turn, axis = rotations.normalise(rng.normal(size=4)), len(counts) % 3
         rotation = rotations.to_matrix(turn)

@@ -10,6 +10,7 @@ from posert.errors import InputError
 from posert.geometry import boxes
 from posert.model.model import Model, ObjectModel
 from posert.runtime.detect.blobs import search_blobs
+from posert.runtime.detect.confirming import Confirming
 from posert.runtime.detect.detector import Finder
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
@@ -18,14 +19,11 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.shortlist import rematched
-from posert.runtime.refine.hypotheses import LONG_RACE, QUICK_RACE, are_alike, best_of, explains, search_around
+from posert.runtime.refine.hypotheses import LONG_RACE, STEPS, are_alike, best_of, explains, search_around
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
 
-_STEPS = 4
-# These only decide what is worth the refiner's time. The score decides what is found.
-_WORTH_REFINING, _WORTH_SEARCHING = -1.5, 1.5  # log odds of presence
-_PLAIN_PRESENCE = 3.0  # what the pose network gives an object in plain view, and clutter seldom reaches
+_WORTH_A_LOOK = -1.5  # log odds of presence
 _SURE_SCORE, _SETTLED_SCORE = 0.9, 0.85
 
 
@@ -52,17 +50,13 @@ class Pipeline:
         starts = [
             each for each in candidates if not any(each.centre_m is not None and are_alike(each, k) for k in known)
         ]
-        hints = [(start.box_xyxy, self.model.objects.index(start.obj)) for start in starts]
-        found = self._refined(observation, starts, hints, given=False)
-        for start, estimate in zip(starts, found, strict=True):
-            if estimate.fit:  # clutter offers many chances to fit, so the pose network's doubt counts against a find
-                doubt = min(start.presence - (0 if start.obj.spec.head is None else _PLAIN_PRESENCE), 0)
-                estimate.score = float(sigmoid(logit(np.array(estimate.score), 1e-9) + doubt))
-                estimate.fit = estimate.fit._replace(log_odds=estimate.fit.log_odds + doubt)
-                estimate.box_xyxy = outline_box(estimate, observation)
-        if self.refine and observation.is_grey:
-            taken = [*known, *(each for each in found if each.is_found)]
-            found += search_blobs(self.refine, observation, [obj for obj in self.model.objects if obj.shape], taken)
+        found = [each for each in starts if not self._can_refine(each)]
+        if self.refine:
+            found += Confirming(self.predict, self.refine, observation)([e for e in starts if e not in found], known)
+        if self.refine and observation.is_grey:  # grey on grey is too faint for the detector
+            found += search_blobs(
+                self.refine, observation, [o for o in self.model.objects if o.shape], [*known, *found]
+            )
         found = without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
         return [e for row, e in enumerate(found) if not (e.obj in self.sought and is_ghost(e, [*known, *found[:row]]))]
 
@@ -75,21 +69,33 @@ class Pipeline:
         starts = [rematched(observation, *pair, known) for pair in zip(starts, boxes_xyxy, strict=True)]
         estimates = [next((each for each in known if are_alike(start, each)), start) for start in starts]
         rows = [row for row, start in enumerate(starts) if estimates[row] is start]
-        hints = [(boxes_xyxy[row], -1 if objects is None else int(objects[row])) for row in rows]
-        for row, estimate in zip(
-            rows, self._refined(observation, [starts[r] for r in rows], hints, given=True), strict=True
-        ):
-            estimates[row] = replace(estimate, box_xyxy=boxes_xyxy[row].copy())
-        return estimates
+        rows = [row for row in rows if self._can_refine(starts[row])]
+        if self.refine and rows:
+            for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], STEPS), strict=True):
+                start, hint_xyxy, estimates[row] = starts[row], boxes_xyxy[row], first
+                # Where the fit is poor or the codebook torn, other starts race against it.
+                if (
+                    first.score < _SETTLED_SCORE
+                    or start.score < FOUND_SCORE
+                    or not explains(observation, first, hint_xyxy)
+                ):
+                    others = self.predict.alternatives(
+                        observation, start, hint_xyxy, -1 if objects is None else int(objects[row])
+                    )
+                    estimates[row] = best_of(self.refine, observation, first, others, hint_xyxy, LONG_RACE)
+        return [
+            each if each in known else replace(each, box_xyxy=box.copy())
+            for each, box in zip(estimates, boxes_xyxy, strict=True)
+        ]
 
     def from_starts(self, observation: Observation, starts: Sequence[Estimate]) -> list[Estimate]:
         """Refine poses that are roughly right."""
         if self.refine is None:
             raise InputError("This estimator has no refiner: it was made with refine=False, or has no mesh.")
-        estimates = self.refine(observation, starts, 2 * _STEPS)
+        estimates = self.refine(observation, starts, 2 * STEPS)
         for row, (start, estimate) in enumerate(zip(starts, estimates, strict=True)):
             if estimate.score < _SURE_SCORE:
-                estimates[row] = search_around(self.refine, observation, start, estimate, 2 * _STEPS)
+                estimates[row] = search_around(self.refine, observation, start, estimate, 2 * STEPS)
             estimates[row].box_xyxy = outline_box(estimates[row], observation)
         return estimates
 
@@ -115,34 +121,13 @@ class Pipeline:
                 objects[row] if glance.obj.spec.detector_class is None else self.model.objects.index(glance.obj)
             )
         presence = np.array([each.presence for each in glances])
-        kept = (presence > 2 * _WORTH_REFINING) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
+        kept = (presence > 2 * _WORTH_A_LOOK) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
         estimates = self.predict(observation, boxes_xyxy[kept], objects[kept], tighten=True)
         for estimate, detected in zip(estimates, scores[kept], strict=True):
             if not self._can_refine(estimate):  # nothing else will check it, so all three must believe in it
                 chance = estimate.score * sigmoid(estimate.presence + logit(detected, 1e-4))
                 estimate.presence = float(logit(chance, 1e-9))
-        return [estimate for estimate in estimates if estimate.presence > _WORTH_REFINING]
+        return [estimate for estimate in estimates if estimate.presence > _WORTH_A_LOOK]
 
     def _can_refine(self, estimate: Estimate) -> bool:
         return self.refine is not None and estimate.centre_m is not None
-
-    def _refined(
-        self, observation: Observation, starts: Sequence[Estimate], hints: Sequence[tuple[Array, int]], *, given: bool
-    ) -> list[Estimate]:
-        """Refine whatever has a shape. Where the fit is poor or the codebook torn, race other starts against it.
-
-        A `given` box is sure to hold something, so it gets more of this than one of a detector's many.
-        """
-        estimates, rows = list(starts), [row for row, start in enumerate(starts) if self._can_refine(start)]
-        if self.refine is None or not rows:
-            return estimates
-        enough = _SETTLED_SCORE if given else FOUND_SCORE
-        for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], _STEPS), strict=True):
-            start, (hint_xyxy, index), estimates[row] = starts[row], hints[row], first
-            is_settled = first.score > enough and start.score > FOUND_SCORE and explains(observation, first, hint_xyxy)
-            if not is_settled and (given or first.is_found or start.presence > _WORTH_SEARCHING):
-                others = self.predict.alternatives(observation, start, hint_xyxy, index)
-                estimates[row] = best_of(
-                    self.refine, observation, first, others, hint_xyxy, LONG_RACE if given else QUICK_RACE
-                )
-        return estimates

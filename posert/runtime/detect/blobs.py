@@ -1,4 +1,4 @@
-"""Things that stand alone on a plain background. In a grey frame these are found where the colour networks fail."""
+"""Things that stand alone on a plain background. In a grey frame these are found where the detector fails."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,13 +13,13 @@ from posert.runtime.estimate import Estimate
 from posert.runtime.match.in_box import match_box
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
-from posert.runtime.refine.hypotheses import best_of
+from posert.runtime.refine.hypotheses import LONG_RACE, STEPS, best_of
 from posert.runtime.refine.refiner import Refiner
 
 _WIDTH_PX = 320
 _EDGE_STEPS = (10, 25)
 _SMALLEST_PX, _LARGEST_SHARE = 16, 0.9
-_MOST_BLOBS, _STARTS, _STEPS = 4, 32, 4
+_MOST_BLOBS, _STARTS = 4, 32
 
 
 def search_blobs(
@@ -30,7 +30,7 @@ def search_blobs(
     for box_xyxy in blob_boxes(observation.pixels_bgr):
         if (boxes.iou(box_xyxy[None], taken_xyxy) < 0.5).all():
             first, *others = match_box(observation, objects, box_xyxy, _STARTS)
-            best = best_of(refiner, observation, refiner(observation, [first], _STEPS)[0], others, box_xyxy)
+            best = best_of(refiner, observation, refiner(observation, [first], STEPS)[0], others, box_xyxy, LONG_RACE)
             found.append(replace(best, box_xyxy=outline_box(best, observation)))
     return [each for each in found if each.is_found]
 

@@ -11,8 +11,9 @@ from posert.model.model import ObjectModel
 from posert.runtime.detect.letterbox import fitted_size, letterbox
 from posert.runtime.observation import Frame
 
-CANDIDATE_SCORE = 0.22
+CANDIDATE_SCORE = 0.25
 """Low, because the pose network checks each candidate."""
+_FAINT_SCORE, _CLEAR_SCORE, _FAINT_TRIES = 0.08, 0.45, 4
 
 
 class Candidates(NamedTuple):
@@ -46,6 +47,11 @@ class OwnDetector:
         outputs, (_, scale) = self._outputs(frame_bgr), fitted_size(frame_bgr.shape, self._size_wh)
         boxes, scores = outputs["boxes"][0], outputs["scores"][0]
         objects = self._objects.take(outputs["classes"][0], mode="clip")
-        kept = (scores > CANDIDATE_SCORE) & (objects >= 0) & (shorter_side(boxes) > 1)
+        kept = (scores > _FAINT_SCORE) & (objects >= 0) & (shorter_side(boxes) > 1)
         kept[kept] = suppress(boxes[kept], scores[kept], objects[kept])
+        boxes, objects, scores = boxes[kept], objects[kept], scores[kept]
+        # A plain or dark object scores low wherever it is, but still highest where it is.
+        is_better_twin = (objects[:, None] == objects) & (scores[:, None] < scores)
+        is_worth_trying = (is_better_twin.sum(1) < _FAINT_TRIES) & ~is_better_twin.dot(scores > _CLEAR_SCORE)
+        kept = (scores > CANDIDATE_SCORE) | is_worth_trying
         return Candidates(boxes[kept].astype(float) / scale, objects[kept], scores[kept])

@@ -17,6 +17,7 @@ from posert.runtime.predict.predictions import PoseDecoder, Predictions
 from posert.runtime.predict.shortlist import is_untrained, matched_starts, other_rotations
 
 _BLANK_RANGE = 3
+_SURE_TURN = 4.0  # the log odds of presence that a sure rotation is worth
 _WIDER = 0.25  # of the box, on each side
 _OUTWARD = np.array([-1, -1, 1, 1])
 
@@ -77,6 +78,33 @@ class Predictor:
             crops = with_depth(crops, observation.depth_m, views)
         return averaging(self._decoder, crops, objects) if averaging else self._decoder(crops, objects), spread
 
+    def again(self, observation: Observation, estimates: Sequence[Estimate]) -> list[Estimate]:
+        """Look for each estimate's object in its box."""
+        boxes_xyxy = np.array([each.box_xyxy for each in estimates])
+        return self(observation, boxes_xyxy, self._indices(estimates), tighten=True)
+
+    def reframed(self, observation: Observation, estimates: Sequence[Estimate]) -> list[Estimate]:
+        """Try each box at other sizes, and keep the clearest sight of its object. A detector may box only a part."""
+        if not estimates:
+            return []
+        hints = np.array([_other_boxes(each.box_xyxy, observation.frame_bgr.shape)[1:] for each in estimates])
+        count = hints.shape[1]
+        tries = self(
+            observation, hints.reshape(-1, 4), self._indices(estimates).repeat(count), tighten=True, flips=False
+        )
+        best = [max(tries[first : first + count], key=_clearness) for first in range(0, len(tries), count)]
+        return [max(pair, key=_clearness) for pair in zip(estimates, self.again(observation, best), strict=True)]
+
+    def other_turns(self, observation: Observation, first: Estimate) -> list[Estimate]:
+        """Return other starts for the same object in the same box."""
+        index = self._model.objects.index(first.obj)
+        return other_rotations(observation, first) + matched_starts(
+            observation, self._model.objects, first.box_xyxy, index
+        )
+
+    def _indices(self, estimates: Sequence[Estimate]) -> Array:
+        return np.array([self._model.objects.index(each.obj) for each in estimates], np.int32)
+
     def alternatives(self, observation: Observation, first: Estimate, hint_xyxy: Array, index: int) -> list[Estimate]:
         """Return other starts for a box whose first is in doubt. `index` is its object, or -1 if that is open.
 
@@ -90,6 +118,10 @@ class Predictor:
         rivals = {each.obj: each for each in sorted([first, *reframed], key=lambda each: each.presence)}
         turned = [start for each in rivals.values() for start in other_rotations(observation, each)]
         return [each for each in reframed if each.centre_m is not None] + turned + matched
+
+
+def _clearness(estimate: Estimate) -> float:
+    return estimate.presence + _SURE_TURN * estimate.score
 
 
 def _other_boxes(box_xyxy: Array, frame_shape: Sequence[int]) -> Array:

@@ -18,6 +18,8 @@ _SAME_TRACE, _SAME_RADII, _SAME_DISTANCE = 1 + 2 * math.cos(math.radians(20)), 0
 _LEAST_COVERED = 0.5
 _USUAL_IOU, _BOX_WEIGHT = 0.85, 3.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
+STEPS = 4
+"""The most that a first start takes."""
 QUICK_RACE, LONG_RACE = (3, 2, 1, 1), (4, 3, 2, 2, 1, 1)
 """How many starts go on, for each step after the first."""
 _BEHIND = 4.0  # log odds

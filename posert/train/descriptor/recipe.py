@@ -39,7 +39,7 @@ from posert.train.verdict.trial import Trial
 from posert.train.warm_start import Start
 
 _STORED_CROPS = 512
-_POSE_SHARE = 0.75
+_POSE_SHARE = 0.6
 
 _log = logging.getLogger(__name__)
 
