@@ -19,9 +19,9 @@ from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
 _WORTH_REFINING, _WORTH_RACING, _WORTH_A_TWIN, _PLAIN = 0.0, 2.0, 2.0, 4.0
-_USUAL_PRESENCE = 1.5  # in a refined box, the pose network's word that counts neither way
+_USUAL_PRESENCE = 2.5  # in a refined box, the pose network's word that counts neither way
 _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
-_HOPELESS = -5.0
+_HOPELESS = -2.0  # no support saves a worse fit
 
 
 @dataclass(frozen=True)
