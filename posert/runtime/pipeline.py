@@ -54,9 +54,8 @@ class Pipeline:
         if self.refine:
             found += Confirming(self.predict, self.refine, observation)([e for e in starts if e not in found], known)
         if self.refine and observation.is_grey:  # grey on grey is too faint for the detector
-            found += search_blobs(
-                self.refine, observation, [o for o in self.model.objects if o.shape], [*known, *found]
-            )
+            shaped = [obj for obj in self.model.objects if obj.shape]
+            found += search_blobs(self.refine, observation, shaped, [*known, *found])
         found = without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
         return [e for row, e in enumerate(found) if not (e.obj in self.sought and is_ghost(e, [*known, *found[:row]]))]
 
@@ -68,25 +67,13 @@ class Pipeline:
         starts = self.predict(observation, boxes_xyxy, objects, tighten=can_refine)
         starts = [rematched(observation, *pair, known) for pair in zip(starts, boxes_xyxy, strict=True)]
         estimates = [next((each for each in known if are_alike(start, each)), start) for start in starts]
-        rows = [row for row, start in enumerate(starts) if estimates[row] is start]
-        rows = [row for row in rows if self._can_refine(starts[row])]
-        if self.refine and rows:
-            for row, first in zip(rows, self.refine(observation, [starts[row] for row in rows], STEPS), strict=True):
-                start, hint_xyxy, estimates[row] = starts[row], boxes_xyxy[row], first
-                # Where the fit is poor or the codebook torn, other starts race against it.
-                if (
-                    first.score < _SETTLED_SCORE
-                    or start.score < FOUND_SCORE
-                    or not explains(observation, first, hint_xyxy)
-                ):
-                    others = self.predict.alternatives(
-                        observation, start, hint_xyxy, -1 if objects is None else int(objects[row])
-                    )
-                    estimates[row] = best_of(self.refine, observation, first, others, hint_xyxy, LONG_RACE)
-        return [
-            each if each in known else replace(each, box_xyxy=box.copy())
-            for each, box in zip(estimates, boxes_xyxy, strict=True)
-        ]
+        rows = [row for row, start in enumerate(starts) if estimates[row] is start and self._can_refine(start)]
+        firsts = self.refine(observation, [starts[row] for row in rows], STEPS) if self.refine else []
+        for row, first in zip(rows, firsts, strict=True):
+            index = -1 if objects is None else int(objects[row])
+            estimates[row] = self._best_in_box(observation, starts[row], first, boxes_xyxy[row], index)
+        pairs = zip(estimates, boxes_xyxy, strict=True)
+        return [each if each in known else replace(each, box_xyxy=box.copy()) for each, box in pairs]
 
     def from_starts(self, observation: Observation, starts: Sequence[Estimate]) -> list[Estimate]:
         """Refine poses that are roughly right."""
@@ -128,6 +115,16 @@ class Pipeline:
                 chance = estimate.score * sigmoid(estimate.presence + logit(detected, 1e-4))
                 estimate.presence = float(logit(chance, 1e-9))
         return [estimate for estimate in estimates if estimate.presence > _WORTH_A_LOOK]
+
+    def _best_in_box(
+        self, observation: Observation, start: Estimate, first: Estimate, hint_xyxy: Array, index: int
+    ) -> Estimate:
+        """Where the first fit is poor or the codebook torn, race other starts against it."""
+        assert self.refine is not None
+        if first.score > _SETTLED_SCORE and start.score > FOUND_SCORE and explains(observation, first, hint_xyxy):
+            return first
+        others = self.predict.alternatives(observation, start, hint_xyxy, index)
+        return best_of(self.refine, observation, first, others, hint_xyxy, LONG_RACE)
 
     def _can_refine(self, estimate: Estimate) -> bool:
         return self.refine is not None and estimate.centre_m is not None
