@@ -26,6 +26,7 @@ from posert.train.blocks import folded, placed
 from posert.train.checkpoint import Checkpoint, save_checkpoint
 from posert.train.descriptor.loss import DescriptorObjective, quaternion_loss
 from posert.train.descriptor.network import CROP_PX, DescriptorNet
+from posert.train.descriptor.presence import limit_false_presence
 from posert.train.detector.network import INPUT_WH
 from posert.train.detector.recipe import DetectorTraining
 from posert.train.loop import Budget, Run, Stage
@@ -143,6 +144,7 @@ def train_descriptor(
             second_look="turned" if training_set.turns == 4 else None,
             about=recipe.about,
         )
+        limit_false_presence(network, held_out)
         exact = _encoder(network)
         model = Model(settings, _learn_objects(exact, training_objects, classes, recipe))
         truth = held_out.objects.cpu().numpy(), held_out.quaternions_xyzw.cpu().numpy()
