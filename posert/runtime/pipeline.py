@@ -14,17 +14,25 @@ from posert.runtime.detect.confirming import Confirming
 from posert.runtime.detect.detector import Finder
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
-from posert.runtime.estimate import FOUND_SCORE, Estimate
+from posert.runtime.estimate import Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.shortlist import rematched
-from posert.runtime.refine.hypotheses import LONG_RACE, STEPS, are_alike, best_of, explains, search_around
+from posert.runtime.refine.hypotheses import (
+    LONG_RACE,
+    STEPS,
+    are_alike,
+    best_of,
+    explains,
+    is_partly_hidden,
+    search_around,
+)
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
 
 _WORTH_A_LOOK = -1.5  # log odds of presence
-_SURE_SCORE, _SETTLED_SCORE = 0.9, 0.85
+_SURE_SCORE = 0.9
 
 
 @dataclass(frozen=True)
@@ -119,9 +127,11 @@ class Pipeline:
     def _best_in_box(
         self, observation: Observation, start: Estimate, first: Estimate, hint_xyxy: Array, index: int
     ) -> Estimate:
-        """Where the first fit is poor or the codebook torn, race other starts against it."""
+        """Where the first fit is poor or partly hidden, or the codebook torn, race other starts against it."""
         assert self.refine is not None
-        if first.score > _SETTLED_SCORE and start.score > FOUND_SCORE and explains(observation, first, hint_xyxy):
+        # A box around only what shows starts the object too far away, where it may well fit.
+        is_plain = not is_partly_hidden(first) and explains(observation, first, hint_xyxy)
+        if is_plain and min(first.score, start.score) > _SURE_SCORE:
             return first
         others = self.predict.alternatives(observation, start, hint_xyxy, index)
         return best_of(self.refine, observation, first, others, hint_xyxy, LONG_RACE)

@@ -13,14 +13,16 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.shortlist import is_untrained
-from posert.runtime.refine.hypotheses import LONG_RACE, QUICK_RACE, STEPS, best_of, explains
+from posert.runtime.refine.hypotheses import LONG_RACE, QUICK_RACE, STEPS, best_of, explains, is_partly_hidden
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
 _WORTH_REFINING, _WORTH_RACING, _WORTH_A_TWIN, _PLAIN = 0.0, 2.0, 2.0, 4.0
 _USUAL_PRESENCE = 2.5  # in a refined box, the pose network's word that counts neither way
+_USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
 _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
+_CREEPING_PX = 0.15
 _HOPELESS = -2.0  # no support saves a worse fit
 
 
@@ -59,6 +61,11 @@ class Confirming:
 
     def _found(self, starts: Sequence[Estimate]) -> list[Estimate]:
         firsts = self.refine(self.observation, starts, STEPS)
+        # A box around only what shows starts the object too far away, and it comes nearer slowly.
+        rows = [row for row, each in enumerate(firsts) if each.is_found and is_partly_hidden(each)]
+        nearer = self.refine(self.observation, [firsts[row] for row in rows], 2 * STEPS, _CREEPING_PX)
+        for row, estimate in zip(rows, nearer, strict=True):
+            firsts[row] = estimate
         rows = [row for row, pair in enumerate(zip(starts, firsts, strict=True)) if self._needs_race(*pair)]
         for row in rows:
             start, rounds = starts[row], LONG_RACE if is_untrained(starts[row].obj) else QUICK_RACE
@@ -71,7 +78,10 @@ class Confirming:
         trained = [each for each in hopeful if self._can_reframe(each)]
         looks = dict(zip(trained, self.predict.again(self.observation, trained), strict=True))
         for estimate in hopeful:
-            _weigh(estimate, _support(estimate, looks[estimate]) if estimate in looks else min(estimate.presence, 0))
+            _weigh(
+                estimate,
+                _support(estimate, looks[estimate]) if estimate in looks else min(estimate.presence - _USUAL_MATCH, 0),
+            )
         return [each for each in hopeful if each.is_found]
 
     def _needs_race(self, start: Estimate, first: Estimate) -> bool:

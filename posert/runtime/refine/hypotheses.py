@@ -15,14 +15,13 @@ from posert.runtime.predict.placement import outline_box
 from posert.runtime.refine.refiner import Refiner
 
 _SAME_TRACE, _SAME_RADII, _SAME_DISTANCE = 1 + 2 * math.cos(math.radians(20)), 0.4, 1.18
-_LEAST_COVERED = 0.5
+_LEAST_COVERED, _PLAIN_VISIBLE = 0.5, 0.9
 _USUAL_IOU, _BOX_WEIGHT = 0.85, 3.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
 STEPS = 4
 """The most that a first start takes."""
-QUICK_RACE, LONG_RACE = (3, 2, 1, 1), (4, 3, 2, 2, 1, 1)
+QUICK_RACE, LONG_RACE = (3, 2, 1, 1), (6, 6, 3, 3, 3, 3, 3)
 """How many starts go on, for each step after the first."""
-_BEHIND = 4.0  # log odds
 
 
 def best_of(
@@ -39,10 +38,7 @@ def best_of(
     """
     racing = refiner.step(observation, _distinct([refined, *others], len(others) + 1)[1:])
     for count in rounds:
-        racing = _distinct(_by_promise(racing), count)
-        racing = refiner.go_on(
-            observation, [e for e in racing if e.reach_log_odds > racing[0].reach_log_odds - _BEHIND]
-        )
+        racing = refiner.go_on(observation, _distinct(_by_promise(racing), count))
     outlines, hint = np.array([outline_box(each, observation) for each in (refined, *racing)]), hint_xyxy[None]
     # Among poses that fit about as well, the one that fills the box is the likelier.
     losses = _BOX_WEIGHT * np.maximum(_USUAL_IOU - boxes.iou(hint, outlines)[0], 0)
@@ -73,6 +69,11 @@ def search_around(
 def explains(observation: Observation, estimate: Estimate, hint_xyxy: Array) -> bool:
     """Say whether a pose is of the thing in a box, and has not slid onto a neighbour."""
     return bool(boxes.covered(outline_box(estimate, observation)[None], hint_xyxy[None])[0, 0] > _LEAST_COVERED)
+
+
+def is_partly_hidden(estimate: Estimate) -> bool:
+    """Say whether more than a sliver of a refined object is covered, or outside the frame."""
+    return estimate.fit is not None and estimate.fit.visible < _PLAIN_VISIBLE
 
 
 def are_alike(a: Estimate, b: Estimate) -> bool:
