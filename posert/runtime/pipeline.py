@@ -14,7 +14,7 @@ from posert.runtime.detect.confirming import Confirming
 from posert.runtime.detect.detector import Finder
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
-from posert.runtime.estimate import Estimate
+from posert.runtime.estimate import FOUND_SCORE, Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
@@ -131,7 +131,7 @@ class Pipeline:
         assert self.refine is not None
         # A box around only what shows starts the object too far away, where it may well fit.
         is_plain = not is_partly_hidden(first) and explains(observation, first, hint_xyxy)
-        if is_plain and min(first.score, start.score) > _SURE_SCORE:
+        if is_plain and first.score > _SURE_SCORE and start.score > FOUND_SCORE:
             return first
         others = self.predict.alternatives(observation, start, hint_xyxy, index)
         return best_of(self.refine, observation, first, others, hint_xyxy, LONG_RACE)

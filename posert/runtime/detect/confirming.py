@@ -61,18 +61,13 @@ class Confirming:
 
     def _found(self, starts: Sequence[Estimate]) -> list[Estimate]:
         firsts = self.refine(self.observation, starts, STEPS)
-        # A box around only what shows starts the object too far away, and it comes nearer slowly.
-        rows = [row for row, each in enumerate(firsts) if each.is_found and is_partly_hidden(each)]
-        nearer = self.refine(self.observation, [firsts[row] for row in rows], 2 * STEPS, _CREEPING_PX)
-        for row, estimate in zip(rows, nearer, strict=True):
-            firsts[row] = estimate
         rows = [row for row, pair in enumerate(zip(starts, firsts, strict=True)) if self._needs_race(*pair)]
         for row in rows:
             start, rounds = starts[row], LONG_RACE if is_untrained(starts[row].obj) else QUICK_RACE
             others = self.predict.other_turns(self.observation, start)
             firsts[row] = best_of(self.refine, self.observation, firsts[row], others, start.box_xyxy, rounds)
             firsts[row].presence = start.presence
-        hopeful = [each for each in firsts if each.log_odds > _HOPELESS]
+        hopeful = self._settled([each for each in firsts if each.log_odds > _HOPELESS])
         for estimate in hopeful:
             estimate.box_xyxy = outline_box(estimate, self.observation)
         trained = [each for each in hopeful if self._can_reframe(each)]
@@ -83,6 +78,14 @@ class Confirming:
                 _support(estimate, looks[estimate]) if estimate in looks else min(estimate.presence - _USUAL_MATCH, 0),
             )
         return [each for each in hopeful if each.is_found]
+
+    def _settled(self, fits: Sequence[Estimate]) -> list[Estimate]:
+        """Go on with the partly hidden. A box around only what shows starts them too far, and they near slowly."""
+        hidden = [each for each in fits if each.is_found and is_partly_hidden(each)]
+        nearer = dict(zip(hidden, self.refine(self.observation, hidden, STEPS, _CREEPING_PX), strict=True))
+        for before, after in nearer.items():
+            after.score *= before.score / float(sigmoid(np.array(before.log_odds)))  # what rivals took stays taken
+        return [nearer[each] if each in nearer and nearer[each].is_found else each for each in fits]
 
     def _needs_race(self, start: Estimate, first: Estimate) -> bool:
         if first.is_found:

@@ -20,8 +20,9 @@ _USUAL_IOU, _BOX_WEIGHT = 0.85, 3.0
 _RING = 0.55 * np.array([[math.cos(turn), math.sin(turn), 0] for turn in np.arange(6) * (math.pi / 3)])  # in radii
 STEPS = 4
 """The most that a first start takes."""
-QUICK_RACE, LONG_RACE = (3, 2, 1, 1), (6, 6, 3, 3, 3, 3, 3)
+QUICK_RACE, LONG_RACE = (3, 2, 1, 1), (6, 5, 3, 3, 3, 2, 2)
 """How many starts go on, for each step after the first."""
+_BEHIND = 4.0  # log odds
 
 
 def best_of(
@@ -38,7 +39,9 @@ def best_of(
     """
     racing = refiner.step(observation, _distinct([refined, *others], len(others) + 1)[1:])
     for count in rounds:
-        racing = refiner.go_on(observation, _distinct(_by_promise(racing), count))
+        racing = _distinct(_by_promise(racing), count)
+        close = [each for each in racing if each.reach_log_odds > racing[0].reach_log_odds - _BEHIND]
+        racing = refiner.go_on(observation, close)
     outlines, hint = np.array([outline_box(each, observation) for each in (refined, *racing)]), hint_xyxy[None]
     # Among poses that fit about as well, the one that fills the box is the likelier.
     losses = _BOX_WEIGHT * np.maximum(_USUAL_IOU - boxes.iou(hint, outlines)[0], 0)
