@@ -17,4 +17,4 @@ def limit_false_presence(network: DescriptorNet, held_out: Crops) -> None:
     """
     is_other = (held_out.objects < 0) | (held_out.objects >= network.config["objects"])
     presence = network.eval()(held_out.images[is_other][:_MOST_CROPS])["presence"]
-    network.presence.bias -= presence.quantile(1 - _FALSE_SHARE, 0).relu()
+    network.presence.bias.sub_(presence.quantile(1 - _FALSE_SHARE, 0).relu())
