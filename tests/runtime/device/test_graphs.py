@@ -65,7 +65,9 @@ def apart(one, other):
     return np.abs(one.astype(float) - other)
 
 
-@pytest.mark.parametrize("graph", [(crop_graph, 64, 48), (pairs_of, BUILT_IN), (equations_graph,)], ids=str)
+@pytest.mark.parametrize(
+    "graph", [(crop_graph, 64, 48), (pairs_of, BUILT_IN), (equations_graph,)], ids=lambda case: case[0].__name__
+)
 def test_tensorrt_builds_it_and_no_input_makes_it_read_out_of_bounds(graph):
     data = graph[0](*graph[1:])
     assert for_tensorrt(data, "fp32") == for_onnx_cuda(data, "fp32") == data
