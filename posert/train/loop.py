@@ -61,6 +61,7 @@ class Run:
         self.budget, self._started_at = budget, started_at or time.monotonic()
         self.device = _device(budget.device)
         self.on_gpu = self.device.type == "cuda"
+        self._has_bfloat16 = self.on_gpu or torch.cpu._is_avx512_bf16_supported()  # other CPUs emulate it, slowly
         self._processes = int(os.environ.get("WORLD_SIZE", "1"))
         if self._processes > 1:
             distributed.init_process_group("nccl" if self.on_gpu else "gloo")
@@ -141,7 +142,7 @@ class Run:
             batch = stage.batch(step, progress)
         if not objective.training or not step:
             objective.train()
-        with torch.autocast("cuda", torch.bfloat16, enabled=self.on_gpu):
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._has_bfloat16):
             loss: torch.Tensor = objective(batch)
         torch.autograd.backward(loss)
         for optimiser in stage.optimisers:

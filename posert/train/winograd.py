@@ -31,6 +31,7 @@ def convolve(layer: nn.Conv2d, features: Tensor) -> Tensor:
         return functional.linear(flat, weight, layer.bias)[..., None, None]
     pixels = count * height * width
     suits = features.is_cpu and (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1))
+    suits = suits and not torch.is_autocast_enabled("cpu")  # bfloat16 is quicker, and too coarse for the transforms
     if not suits or min(channels, layer.out_channels) < _FEWEST_CHANNELS or pixels < _FEWEST_TILES * 4**2:
         plain: Tensor = layer(features)
         return plain
