@@ -79,10 +79,10 @@ def gather(model: Model, data: Path) -> dict[str, Samples]:
 
 
 def _labelled_crops(model: Model, rows: Sequence[Sample]) -> Samples:
-    size_px, rgbd = model.settings.crop_px, model.settings.rgbd
+    size_px, framing, rgbd = model.settings.crop_px, model.settings.framing, model.settings.rgbd
     if any(row.quaternion_xyzw is None or not row.label for row in rows):
-        return Samples(crop_samples(rows, size_px, rgbd=rgbd)[0])
-    crops, turns = map(np.concatenate, zip(*photographed_crops(rows, size_px, rgbd=rgbd), strict=True))
+        return Samples(crop_samples(rows, size_px, *framing, rgbd=rgbd)[0])
+    crops, turns = map(np.concatenate, zip(*photographed_crops(rows, size_px, *framing, rgbd=rgbd), strict=True))
     return Samples(crops, np.array([model.labels.index(row.label) for row in rows], np.int32), turns)
 
 
@@ -93,7 +93,8 @@ def _found_crops(model: Model, data: Path) -> Samples:
         for frame in _frames(data, _MOST_CROPS // 2):
             whole = [np.array([0, 0, *frame.shape[1::-1]], float)]
             if boxes := [pose.box_xyxy for pose in estimator.estimate(frame)] if estimator.can_detect else whole:
-                crops += list(crop(frame, face_boxes(np.array(boxes), None), model.settings.crop_px))
+                views = face_boxes(np.array(boxes), None, *model.settings.framing)
+                crops += list(crop(frame, views, model.settings.crop_px))
     if not crops:
         raise InputError(f"The model finds none of its objects in {data}. Calibrate on pictures that show them.")
     return Samples(np.array(_spread(crops, _MOST_CROPS)))

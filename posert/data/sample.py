@@ -94,7 +94,7 @@ def by_frame(samples: Iterable[Sample]) -> list[list[Sample]]:
 
 
 def crop_samples(
-    samples: Sequence[Sample], size_px: int, padding: float = PADDING, *, rgbd: bool = False
+    samples: Sequence[Sample], size_px: int, padding: float = PADDING, stretch: float = 0.0, *, rgbd: bool = False
 ) -> tuple[Array, list[Views]]:
     """Return each sample's crop and its view, reading every image once."""
     found: dict[Sample, tuple[Array, Views]] = {}
@@ -105,7 +105,7 @@ def crop_samples(
             raise InputError(f"RGB-D needs intrinsics and a depth image for {group[0].image}.")
         depth_m = None if depth_m is None else resized_depth(depth_m, image.shape[:2], str(group[0].depth))
         for sample in group:
-            views = face_boxes(sample.box_in(image)[None], sample.camera, padding)
+            views = face_boxes(sample.box_in(image)[None], sample.camera, padding, stretch)
             crops = crop(image, views, size_px)
             found[sample] = (crops if depth_m is None else with_depth(crops, depth_m, views))[0], views
     return np.stack([found[sample][0] for sample in samples]), [found[sample][1] for sample in samples]

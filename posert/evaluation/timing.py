@@ -43,7 +43,7 @@ def time_stages(model: Path, frame_bgr: Array, count: int, seconds: float, optio
         depth_m = np.ones((height, width), np.float32) if settings.rgbd else None
         work: dict[str, Callable[[], object]] = {
             "frame with boxes": lambda: estimator.estimate(frame_bgr, boxes, None, camera, depth_m),
-            "crop": lambda: crop(frame_bgr, face_boxes(boxes, camera), settings.crop_px),
+            "crop": lambda: crop(frame_bgr, face_boxes(boxes, camera, *settings.framing), settings.crop_px),
         }
         if estimator.can_detect:
             tracker = Tracker(estimator)

@@ -19,14 +19,23 @@ PADDING = 1.3
 """A crop's side over its box's longer side."""
 
 _TURN_AXIS = np.array([[0.0, 1, 0, 0], [-1, 0, 0, 0]])
-_SPREAD, _FORWARD = np.diag([1.0, 1, 0]), np.diag([0.0, 0, 1])
+_STRAIGHT = np.eye(3)[None]
+_THINNEST = 0.05
 PIXELS = Camera(1, 1, 0, 0)
 MAX_STEP_PX = 1.5  # bilinear sampling aliases at longer steps, so the source is halved first
 _WARP = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
 
 
+class Framing(NamedTuple):
+    """How a box lies in its crop."""
+
+    padding: float = PADDING
+    stretch: float = 0.0
+    """From 0, which keeps the box's proportions, to 1, which draws its shorter side out as far as its longer."""
+
+
 class Views(NamedTuple):
-    """Square virtual cameras, one per box. Crop coordinates run from -1 to 1."""
+    """Virtual cameras, one per box. Crop coordinates run from -1 to 1."""
 
     camera: Camera
     turn_xyzw: Array
@@ -36,7 +45,7 @@ class Views(NamedTuple):
     edges: Array
     """(n, 4) each box on the plane z = 1."""
     half_side: Array
-    """(n,) half of each crop's side, on its own plane z = 1."""
+    """(n,) half of each crop's longer side, on its own plane z = 1."""
 
     def boxes_in_frame(self, crop_xyxy: Array) -> Array:
         """Map (n, 4) boxes from crop coordinates to the frame."""
@@ -44,23 +53,24 @@ class Views(NamedTuple):
         return edges_of(self.camera.project(rays)) + 0.5
 
 
-def face_boxes(boxes_xyxy: Array, camera: Camera | None, padding: float = PADDING) -> Views:
-    """Point a virtual camera at the centre of each of (n, 4) boxes. With no camera, cut plain squares."""
+def face_boxes(boxes_xyxy: Array, camera: Camera | None, padding: float = PADDING, stretch: float = 0.0) -> Views:
+    """Point a virtual camera at the centre of each of (n, 4) boxes. With no camera, cut plain rectangles."""
     edges = (camera or PIXELS).unproject_boxes(boxes_xyxy)
     centre, size = edges.dot(TO_CENTRE), edges.dot(TO_SIZE)
     if camera is None:
-        half_side = size.max(1) * (padding / 2)
-        rays = half_side[:, None, None] * _SPREAD + _FORWARD
+        turn, rays = rotations.IDENTITY[None].repeat(len(edges), 0), _STRAIGHT.repeat(len(edges), 0)
         rays[:, :2, 2] = centre
-        return Views(PIXELS, rotations.IDENTITY[None].repeat(len(edges), 0), rays, edges, half_side)
-    length = np.sqrt(inner(centre, centre)[:, 0] + 1.0)
-    turn = centre.dot(_TURN_AXIS)
-    turn[:, 3] = length + 1.0
-    turn = rotations.normalise(turn)
-    rays = rotations.to_matrix(turn)
-    half_side = np.maximum(size[:, 0] * rays[:, 0, 0], size[:, 1] * rays[:, 1, 1]) * (padding / 2) / length
-    rays[:, :, :2] *= half_side[:, None, None]
-    return Views(camera, turn, rays, edges, half_side)
+    else:
+        length = np.sqrt(inner(centre, centre) + 1.0)
+        turn = centre.dot(_TURN_AXIS)
+        turn[:, 3:] = length + 1.0
+        turn = rotations.normalise(turn)
+        rays = rotations.to_matrix(turn)
+        size = size * rays.reshape(-1, 9)[:, :5:4] / length
+    longer = size.max(1, keepdims=True)
+    sides = longer * np.maximum(size / longer, _THINNEST) ** stretch if stretch else longer
+    rays[:, :, :2] *= sides[:, None] * (padding / 2)
+    return Views(camera or PIXELS, turn, rays, edges, longer[:, 0] * (padding / 2))
 
 
 def crop(image: Array, views: Views, size_px: int, *, nearest: bool = False) -> Array:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from posert.geometry.crop import PADDING, Framing
 from posert.geometry.symmetry import Symmetry
 from posert.limits import MAX_CROP_PX
 
@@ -72,3 +73,10 @@ class Settings(Struct, frozen=True):
     about: str = ""
     verdicts: tuple[PrecisionReport, ...] = ()
     calibration: RefinerCalibration | None = None
+    crop_padding: Annotated[float, Meta(ge=0.5, le=4)] = PADDING
+    crop_stretch: Annotated[float, Meta(ge=0, le=1)] = 0.0
+
+    @property
+    def framing(self) -> Framing:
+        """How the pose network expects a box to lie in its crop."""
+        return Framing(self.crop_padding, self.crop_stretch)

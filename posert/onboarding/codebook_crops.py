@@ -12,7 +12,7 @@ from posert.codebooks import grid
 from posert.codebooks.codebook import Codebook
 from posert.data.sample import Sample, crop_samples
 from posert.geometry import boxes, rotations
-from posert.geometry.crop import crop, face_boxes, with_depth
+from posert.geometry.crop import PADDING, crop, face_boxes, with_depth
 from posert.geometry.symmetry import Symmetry
 from posert.render.shading import lit_plainly
 from posert.render.shape import Shape
@@ -67,10 +67,12 @@ def rendered_crops(
         yield crops, rotations.multiply(rotations.invert(faced.turn_xyzw), grid.rolled(view, rolls))
 
 
-def photographed_crops(samples: Sequence[Sample], size_px: int, *, rgbd: bool = False) -> Iterator[PosedCrops]:
+def photographed_crops(
+    samples: Sequence[Sample], size_px: int, padding: float = PADDING, stretch: float = 0.0, *, rgbd: bool = False
+) -> Iterator[PosedCrops]:
     """Crop posed photographs."""
     for start in range(0, len(samples), 64):
         batch = samples[start : start + 64]
-        crops, views = crop_samples(batch, size_px, rgbd=rgbd)
+        crops, views = crop_samples(batch, size_px, padding, stretch, rgbd=rgbd)
         turns = rotations.invert(np.concatenate([view.turn_xyzw for view in views]))
         yield crops, rotations.multiply(turns, np.array([sample.quaternion_xyzw for sample in batch]))

@@ -1,5 +1,6 @@
 """Unlit views, drawn once, that training lights and places afresh for every sample."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
@@ -10,7 +11,7 @@ from posert.geometry import rotations
 from posert.render.generated.objects import random_object
 from posert.render.mesh import Mesh
 from posert.render.raycast import Renderer
-from posert.render.views import close_up
+from posert.render.views import CloseUp, close_up
 
 RELIEF_RANGE = 4.0
 """The span of the relief channel, in sprite sides."""
@@ -40,12 +41,13 @@ def draw_sprites(
     seed: int,
     supersample: int = 1,
     range_radii: tuple[float, float] = (4, 24),
+    paint: Callable[[int, CloseUp], Array] | None = None,
 ) -> Sprites:
-    """Draw a mesh at each rotation, from near and from far."""
+    """Draw a mesh at each rotation, from near and from far. `paint` gives each view, by its number, another albedo."""
     renderer, rng = Renderer(mesh), np.random.default_rng(seed)
     pixels, outlines, axes, half_sides = [], [], [], []
     distances = range_radii[0] * (range_radii[1] / range_radii[0]) ** rng.random(len(views_xyzw))
-    for view, distance in zip(views_xyzw, distances.tolist(), strict=True):
+    for index, (view, distance) in enumerate(zip(views_xyzw, distances.tolist(), strict=True)):
         shot = close_up(renderer, view, distance, size_px, supersample)
         surface, half_side = shot.surface, size_px / 2 / shot.camera.fx
         relief = (surface.depth_m / shot.distance_m - 1) / (2 * half_side) * (surface.mask > 0)
@@ -54,7 +56,8 @@ def draw_sprites(
             cv2.GaussianBlur(image, (0, 0), size_px / 14) for image in (relief * surface.mask, surface.mask)
         )
         openness = 1 - 7 * (relief - around / (cover + 1e-4)).clip(0, 0.12)
-        layers = [surface.albedo_bgr, surface.normals / 2 + 0.5, openness, relief / RELIEF_RANGE + 0.5, surface.mask]
+        albedo = paint(index, shot) if paint else surface.albedo_bgr
+        layers = [albedo, surface.normals / 2 + 0.5, openness, relief / RELIEF_RANGE + 0.5, surface.mask]
         pixels.append((np.dstack(layers).clip(0, 1) * 255 + 0.5).astype(np.uint8).transpose(2, 0, 1))
         axes.append((np.array([shot.camera.cx, shot.camera.cy]) + 0.5) * 2 / size_px - 1)
         outlines.append(shot.outline / half_side + axes[-1])

@@ -53,7 +53,7 @@ class Predictor:
         if not len(boxes_xyxy):
             return []
         camera, averaging = observation.camera, self._flip_averaging if flips else None
-        views = face_boxes(boxes_xyxy, camera)
+        views = face_boxes(boxes_xyxy, camera, *self._model.settings.framing)
         found, spread = (self._stage or self._look)(observation, views, objects, averaging)
         is_blank = spread < _BLANK_RANGE
         if tighten and self.tightens and found.boxes_xyxy is not None:

@@ -49,13 +49,13 @@ class DetectorTraining:
         if init_mode == "transfer":  # the other model's trunk knew other objects
             self.network.adopt_trunk(pose)
 
+        parts, batch = (3, 320) if run.on_gpu else (1, 16)  # of the smallest tiles
+
         def make(lane: int, number: int) -> Scenes:
             run.reseed(number * len(_TILES_PX) + lane)
-            return self._scenes(
-                (320 if run.on_gpu else 16) * 128**2 // _TILES_PX[lane] ** 2, _TILES_PX[lane], number + lane
-            )
+            return self._scenes(parts * (batch * 128**2 // _TILES_PX[lane] ** 2), _TILES_PX[lane], number + lane)
 
-        lanes = [BatchReuse(partial(make, lane), 1, self._training_set.turns) for lane in range(len(_TILES_PX))]
+        lanes = [BatchReuse(partial(make, lane), parts, self._training_set.turns) for lane in range(len(_TILES_PX))]
         return Stage(
             "detector",
             DetectorObjective(self.network, clutter_weight),

@@ -11,12 +11,10 @@ from torch import Tensor
 from posert.arrays import Array
 from posert.data.sample import Sample, crop_samples, is_held_out
 from posert.geometry import rotations
-from posert.geometry.crop import PADDING
 from posert.render.mesh import Mesh
 from posert.render.sprites import RELIEF_RANGE, Sprites, draw_sprites
 from posert.train.workers import spread
 
-_PHOTO_CONTEXT = 1.5
 _PARTNERS = 8
 _VIEWS_PER_JOB = 500
 
@@ -79,9 +77,9 @@ def draw_meshes(meshes: Sequence[Mesh], views_xyzw: Sequence[Array], size_px: in
     return [Sprites(*map(np.concatenate, zip(*each, strict=True))) for each in parts]
 
 
-def cut_photographs(samples: Sequence[Sample], crop_px: int, *, rgbd: bool = False) -> Sprites:
-    """Crop photographs with room to spare for moving their boxes."""
-    crops, views = crop_samples(samples, round(crop_px * _PHOTO_CONTEXT), PADDING * _PHOTO_CONTEXT, rgbd=rgbd)
+def cut_photographs(samples: Sequence[Sample], size_px: int, padding: float, *, rgbd: bool = False) -> Sprites:
+    """Crop photographs. The `padding` should leave room to spare for moving their boxes."""
+    crops, views = crop_samples(samples, size_px, padding, rgbd=rgbd)
     relief = np.where(crops[..., 3] > 0, crops[..., 3] - 128.0, 127) / 127 if rgbd else np.zeros(crops.shape[:3], "f2")
     pixels = np.concatenate([crops[..., :3], ((relief / RELIEF_RANGE + 0.5) * 255).astype(np.uint8)[..., None]], -1)
     edges, turns = (np.concatenate([getattr(view, name) for view in views]) for name in ("edges", "turn_xyzw"))
@@ -92,7 +90,7 @@ def cut_photographs(samples: Sequence[Sample], crop_px: int, *, rgbd: bool = Fal
     return Sprites(
         np.ascontiguousarray(pixels.transpose(0, 3, 1, 2)),
         rotations.multiply(rotations.invert(turns), np.array([sample.quaternion_xyzw for sample in samples])),
-        rounded_box * (sizes / sizes.max(1, keepdims=True) / (PADDING * _PHOTO_CONTEXT))[:, None],
+        rounded_box * (sizes / sizes.max(1, keepdims=True) / padding)[:, None],
         np.zeros((len(samples), 2)),
         np.array([view.half_side[0] if sample.camera else 0 for sample, view in zip(samples, views, strict=True)]),
         np.zeros(len(samples)),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from posert.codebooks import grid
+from posert.geometry.crop import PADDING
 from posert.onboarding.training_object import TrainingObject
 from posert.render.mesh import Mesh
 from posert.render.sprites import draw_clutter
@@ -21,6 +22,7 @@ from posert.train.synth.sprite_bank import SpriteBank, cut_photographs, draw_mes
 from posert.train.workers import spread
 
 _SPRITE_PX = 72
+_PHOTO_CONTEXT = 1.5
 _PHOTO_ROLL_RAD = math.radians(12)
 _MISSED_SHARE = 0.14
 _ROUGH_SHARE = 0.3
@@ -98,7 +100,8 @@ class TrainingSet:
             )
         if photographs:
             most = None if scale else 16
-            sprites = [cut_photographs(samples[:most], CROP_PX, rgbd=rgbd) for samples in photographs.values()]
+            size_px, padding = round(CROP_PX * _PHOTO_CONTEXT), PADDING * _PHOTO_CONTEXT
+            sprites = [cut_photographs(samples[:most], size_px, padding, rgbd=rgbd) for samples in photographs.values()]
             held_out = [training_objects[index].held_out for index in photographs] if scale else []
             self.photographed = SpriteBank(sprites, list(photographs), [False] * len(sprites), device, held_out)
 

@@ -1,9 +1,11 @@
 """Training RGB-Net + PD-Net in the paper's three phases."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from posert.data.datasets import PREVIEW_SUFFIX, list_photographs, read_dataset
 from posert.data.sample import select
 from posert.errors import InputError
 from posert.geometry import rotations
+from posert.geometry.crop import Framing
 from posert.model.manifest import ObjectSpec, Settings
 from posert.model.model import Model, ObjectModel
 from posert.onboarding.scoring import fit_score
@@ -22,15 +25,29 @@ from posert.train.blocks import placed
 from posert.train.checkpoint import Checkpoint, load_checkpoint, save_checkpoint
 from posert.train.loop import Budget, Run, Stage
 from posert.train.pictures import as_runtime_network, as_uint8, write_preview
+from posert.train.synth.backgrounds import Backgrounds
 from posert.train.synth.crops import Crops
-from posert.train.synth.training_set import make_augmenter
 from posert.train.viewpoint.backbones import Backbone
-from posert.train.viewpoint.data import ViewpointData, render_categories
-from posert.train.viewpoint.loss import ViewpointObjective
+from posert.train.viewpoint.data import ViewpointData
+from posert.train.viewpoint.dino import ShallowDino
+from posert.train.viewpoint.int8_aware import as_if_int8
+from posert.train.viewpoint.loss import Viewed, ViewpointObjective
 from posert.train.viewpoint.network import PRESETS, ViewpointNet
 
-_RATES = {"compact": (4e-4, 1.5e-3), "paper": (2e-5, 1e-4), "teacher": (2e-5, 1e-3)}  # backbones, heads
+_FRAMING = Framing(padding=1.12, stretch=0.7)
+_RENDER_SHARE = 0.58
+_RATES = {
+    "dino": (7e-5, 1e-3),
+    "deep": (4e-4, 1.5e-3),
+    "tiny": (4e-4, 1.5e-3),
+    "compact": (4e-4, 1.5e-3),
+    "paper": (2e-5, 1e-4),
+    "teacher": (2e-5, 1e-3),
+    "big-teacher": (3e-5, 1e-3),
+}  # backbones, heads
 _PHASES = {1: ("DepthNet", 0.06), 2: ("embedding", 0.08), 3: ("whole network", 1.0)}
+_SMALLER_BATCH = {"paper": 4, "big-teacher": 2}
+_GPU_PARTS = 4
 _STORED_BYTES = 12_000_000
 
 _log = logging.getLogger(__name__)
@@ -57,7 +74,7 @@ class ViewpointRecipe:
 
 def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
     """Train, calibrate the score and write a checkpoint."""
-    has_pd_net = recipe.pd_net and recipe.renders and recipe.preset != "teacher"
+    has_pd_net = recipe.pd_net and recipe.renders and not recipe.preset.endswith("teacher")
     adaptation = recipe.adaptation if recipe.renders and recipe.photographs else "none"
     if recipe.renders and recipe.cad is None:
         raise InputError("Renders need CAD models. Pass --cad DIR, or --no-renders to train on photographs alone.")
@@ -70,7 +87,8 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
     _log.info("%d objects in %d categories: %s", len(samples), len(labels), ", ".join(labels))
 
     network = ViewpointNet(len(labels), recipe.preset, recipe.rgb_net, has_pd_net)
-    objective = ViewpointObjective(network, len(labels), adaptation, _teacher(recipe.teacher, labels, run.device))
+    teacher, framing = _teacher(recipe.teacher, labels, run.device) if recipe.teacher else (None, _FRAMING)
+    objective = ViewpointObjective(network, len(labels), adaptation, teacher)
     backbones = [module for module in objective.modules() if isinstance(module, Backbone)]
     for backbone in backbones if recipe.pretrained else ():
         backbone.load_pretrained()
@@ -81,37 +99,27 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
     photographs = (
         list_photographs(recipe.backgrounds) if recipe.backgrounds else sorted({each.image for each in samples})
     )
-    augmenter = make_augmenter(crop_px, [], photographs, effort, budget.seed, run.device)
-    views = round(32 + 2400 * effort * min(1, 12 / len(labels)))
-    rendered = (
-        render_categories(recipe.cad, grouped, views, 104, budget.seed, run.device)
-        if recipe.cad and recipe.renders
-        else None
-    )
-    data = ViewpointData(grouped, augmenter, rendered, run.device)
+    backgrounds = Backgrounds(photographs, round(2 + 22 * effort**0.5), budget.seed, run.device)
+    cad = recipe.cad if recipe.renders else None
+    data = ViewpointData(grouped, cad, backgrounds, crop_px, framing, effort, budget.seed, run.device)
     held_out = data.crops(data.photographed, round(64 + 700 * effort), held_out=True)
     if run.rank == 0:
         shown = data.batch(16 * recipe.renders, 16).images
         write_preview([(shown, torch.zeros(len(shown), 0, 4))], output.with_suffix(PREVIEW_SUFFIX))
 
-    size = (256 if on_gpu else 16) // (4 if recipe.preset == "paper" else 1)
-    renders = (size // 2 if recipe.photographs else size) * recipe.renders
-    blends = size * bool(recipe.teacher and recipe.photographs)
-    for phase in (1, 2, 3) if has_pd_net else (3,):
-        objective.phase, (name, share) = phase, _PHASES[phase]
-        counts = (renders, size - renders, blends) if phase == 3 else (size, 0, 0)
-        in_backbones = {id(weight) for backbone in backbones for weight in backbone.parameters()}
-        groups = [
-            {
-                "params": [weight for weight in objective.parameters() if (id(weight) in in_backbones) == is_backbone],
-                "lr": rate,
-            }
-            for is_backbone, rate in zip((True, False), _RATES[recipe.preset], strict=True)
-        ]
-        report = partial(_score, network, held_out) if phase == 3 else partial(_depth_score, objective, data)
-        optimiser = torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
-        batch = partial(lambda counts, _, progress: data.batch(*counts, progress), counts)  # type: ignore[call-arg]
-        run.fit(Stage(name, objective, batch, [optimiser], report), share, 5 if on_gpu else 10 + 20 * effort)
+    size = (256 if on_gpu else 24) // _SMALLER_BATCH.get(recipe.preset, 1)
+    renders = (round(size * _RENDER_SHARE) if recipe.photographs else size) * recipe.renders
+    blends = size // 2 * bool(recipe.teacher and recipe.photographs)
+    with ExitStack() as rounding:
+        for stream in (network.rgb_net, network.pd_net):
+            if isinstance(stream, ShallowDino):
+                rounding.enter_context(as_if_int8(stream, network.normalised(held_out.images[:64])))
+        for phase in (1, 2, 3) if has_pd_net else (3,):
+            objective.phase, (name, share) = phase, _PHASES[phase]
+            batches = _batches(run, data, (renders, size - renders, blends) if phase == 3 else (size, 0, 0))
+            optimiser = _optimiser(objective, backbones, *_RATES[recipe.preset])
+            stage = Stage(name, objective, batches, [optimiser], partial(_report, objective, data, held_out))
+            run.fit(stage, share, 5 if on_gpu else 10 + 20 * effort)
 
     if run.rank == 0:
         outputs, error_deg = _predict(network, held_out)
@@ -120,19 +128,51 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
             ObjectModel(ObjectSpec(label, head, score_weights=weights)) for head, label in enumerate(labels)
         )
         stored = as_uint8(held_out.images[: _STORED_BYTES // (3 * crop_px**2)])
-        model = Model(Settings("viewpoint", crop_px, second_look="mirrored", about=recipe.about), objects)
+        settings = Settings(
+            "viewpoint",
+            crop_px,
+            second_look="mirrored",
+            about=recipe.about,
+            crop_padding=framing.padding,
+            crop_stretch=framing.stretch,
+        )
+        model = Model(settings, objects)
         save_checkpoint(Checkpoint(model, {"pose": network}, {"pose": stored}), output)
     run.close()
 
 
-def _teacher(path: Path | None, labels: list[str], device: torch.device) -> ViewpointNet | None:
-    if path is None:
-        return None
+def _optimiser(
+    objective: ViewpointObjective, backbones: Sequence[Backbone], backbone_rate: float, head_rate: float
+) -> torch.optim.Optimizer:
+    rates = {w: backbone_rate * each.pace(name) for each in backbones for name, w in each.named_parameters()}
+    groups = defaultdict(list)
+    for weight in objective.parameters():
+        groups[rates.get(weight, head_rate)].append(weight)
+    return torch.optim.AdamW(
+        [{"params": weights, "lr": rate} for rate, weights in groups.items()], weight_decay=0.05, fused=True
+    )
+
+
+def _batches(run: Run, data: ViewpointData, counts: tuple[int, int, int]) -> Callable[[int, float], Viewed]:
+    """Staging makes a GPU stop many times, so it stages several batches at once."""
+    parts = _GPU_PARTS if run.on_gpu else 1
+    renders, photographs, blends = (parts * count for count in counts)
+
+    @lru_cache(1)
+    def staged(number: int) -> Viewed:
+        run.reseed(number * parts)
+        return data.batch(renders, photographs, blends, number * renders)
+
+    return lambda step, progress: staged(step // parts).part(step % parts, parts)._replace(progress=progress)
+
+
+def _teacher(path: Path, labels: list[str], device: torch.device) -> tuple[ViewpointNet, Framing]:
+    """Return a teacher, and the framing that its student must share."""
     checkpoint = load_checkpoint(path)
     teacher = checkpoint.networks["pose"]
     if not isinstance(teacher, ViewpointNet) or list(checkpoint.model.labels) != labels:
         raise InputError(f"{path} is not a viewpoint model of the same categories ({', '.join(labels)}).")
-    return placed(teacher, device)
+    return placed(teacher, device), checkpoint.model.settings.framing
 
 
 def _predict(network: ViewpointNet, crops: Crops) -> tuple[dict[str, Array], Array]:
@@ -144,13 +184,21 @@ def _predict(network: ViewpointNet, crops: Crops) -> tuple[dict[str, Array], Arr
     )
 
 
-def _score(network: ViewpointNet, crops: Crops) -> str:
-    error_deg = _predict(network, crops)[1]
+def _report(objective: ViewpointObjective, data: ViewpointData, held_out: Crops) -> str:
+    """Score what the phase trains. DepthNet's head reads PD-Net's features of photographs, which it has never seen."""
+    network, head = objective.network, objective.depth_head
+    if objective.phase == 3 or head is None or network.pd_net is None:
+        return _summary(_predict(network, held_out)[1])
+    if objective.phase == 1:
+        crops = data.crops(data.rendered(), len(held_out.images) // 2, held_out=True)
+        beliefs = objective.see_depth(crops.depth)[0]
+    else:
+        crops, beliefs = held_out, head(network.pd_net(network.normalised(held_out.images))[-1])
+    angles = network.decoder(head.logits(beliefs, crops.objects.clamp(min=0)))[0]
+    error_deg = rotations.angle_deg(rotations.from_angles(angles.cpu().numpy()), crops.quaternions_xyzw.cpu().numpy())
+    source = "from rendered depth" if objective.phase == 1 else "from PD-Net's features of photographs"
+    return f"{_summary(error_deg[crops.objects.cpu().numpy() >= 0])}, {source}"
+
+
+def _summary(error_deg: Array) -> str:
     return f"median {np.median(error_deg):.1f} deg, {(error_deg < CLOSE_DEG).mean():.0%} under {CLOSE_DEG:.0f}"
-
-
-def _depth_score(objective: ViewpointObjective, data: ViewpointData) -> str:
-    assert data.rendered
-    crops = data.crops(data.rendered, 32, held_out=True)
-    right = objective.see_depth(crops.depth)[0].categories.argmax(1) == crops.objects
-    return f"category from depth {right[crops.objects >= 0].float().mean():.0%} right"
