@@ -1,5 +1,7 @@
-PYTHON ?= python3
-FLOOR_PYTHON ?= $(PYTHON)
+# Gives the path of a version of Python, if it is installed. pyenv hides those that are not selected.
+find_python = $(shell PYENV_VERSION=$(1) python$(1) -c 'import sys; print(sys.executable)' 2> /dev/null)
+PYTHON ?= $(or $(call find_python,$(shell cat .python-version)),python3)
+FLOOR_PYTHON ?= $(call find_python,3.10)
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --no-compile
 HAS_TENSORRT := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
@@ -51,7 +53,7 @@ gpu: $(GPU_VENV)/bin/pytest
 
 # JetPack 6's versions: the plain install must resolve for its processor, and the runtime must work.
 test-floor:
-	$(FLOOR_PYTHON) -m venv .venv-floor
+	$(or $(FLOOR_PYTHON),$(error JetPack 6's Python is needed. Install 3.10, or set FLOOR_PYTHON)) -m venv .venv-floor
 	.venv-floor/bin/pip install --quiet --no-compile ".[mesh]" "numpy==1.26.*" pytest hypothesis
 	.venv-floor/bin/pip install --quiet --dry-run --target .venv-floor/aarch64 $(JETPACK_6) ".[cuda12]" "numpy<2"
 	cd / && $(CURDIR)/.venv-floor/bin/pose-run --demo > /dev/null
@@ -91,7 +93,11 @@ test-ros: .venv/dev
 	$(PIP) -e ".[dev]"
 ifneq ($(HAS_TENSORRT),)
 	$(PIP) -e ".[rtx]"
-	$(PIP) --no-deps --upgrade --target .venv/tensorrt-10 tensorrt-cu12-bindings==10.3.0
 	$(PIP) --no-deps --upgrade --target .venv/tensorrt-11 "tensorrt-cu13-bindings==11.*"
+	ln -sf ../bin/python .venv/tensorrt-11/python
+ifneq ($(FLOOR_PYTHON),)
+	$(PIP) --no-deps --upgrade --target .venv/tensorrt-10 --python-version 3.10 tensorrt-cu12-bindings==10.3.0
+	ln -sf $(FLOOR_PYTHON) .venv/tensorrt-10/python
+endif
 endif
 	touch $@ .venv/plain

@@ -1,5 +1,5 @@
 # docker build -f docker/cpu.Dockerfile -t posert .
-ARG BASE=python:3.12-slim
+ARG BASE=python:3.14-slim
 FROM ${BASE}
 WORKDIR /opt/posert
 COPY . .

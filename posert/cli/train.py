@@ -106,7 +106,9 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, verdic
 @_common
 @_backgrounds
 @click.option(
-    "--preset", type=click.Choice(["dino", "deep", "compact", "tiny", "paper", "teacher", "big-teacher"]), default="compact"
+    "--preset",
+    type=click.Choice(["dino", "deep", "compact", "tiny", "paper", "teacher", "big-teacher"]),
+    default="compact",
 )
 @click.option("--teacher", type=EXISTING, help="A larger model's .pt file to distil from.")
 @click.option("--renders/--no-renders", default=True, help="Train on rendered pairs.")

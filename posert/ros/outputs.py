@@ -47,6 +47,7 @@ class Outputs:
         result.hypothesis.class_id, result.hypothesis.score = pose.label, float(pose.score)
         detection = self._vision.Detection3D(header=header, id=str(track_id), results=[result])
         bounds = self._bounds_m[str(pose.label)]
+        assert pose.translation_m is not None
         detection.bbox.center.position = geometry.Point(**_xyzw(pose.rotation @ bounds.mean(0) + pose.translation_m))
         detection.bbox.center.orientation = result.pose.pose.orientation
         detection.bbox.size = geometry.Vector3(**_xyzw(bounds[1] - bounds[0]))

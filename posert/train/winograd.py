@@ -37,7 +37,7 @@ def convolve(layer: nn.Conv2d, features: Tensor) -> Tensor:
         return plain
     scheme = _scheme(8 if height % 8 == width % 8 == 0 and pixels >= _FEWEST_TILES * 8**2 else 4)
     filters = _transform(scheme.filters, layer.weight.permute(2, 3, 1, 0)).view(-1, channels, layer.out_channels)
-    output: Tensor = _Winograd.apply(features.permute(0, 2, 3, 1), filters, scheme)  # type: ignore[no-untyped-call]
+    output: Tensor = _Winograd.apply(features.permute(0, 2, 3, 1), filters, scheme)
     return (output if layer.bias is None else output + layer.bias).permute(0, 3, 1, 2)
 
 

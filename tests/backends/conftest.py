@@ -36,7 +36,8 @@ def signatures(version):
     where = (
         {} if version == "rtx" else {"PYTHONPATH": str(folder / "tensorrt_bindings"), "LD_LIBRARY_PATH": str(folder)}
     )
-    program = [sys.executable, "-c", DUMP, "tensorrt_rtx" if version == "rtx" else "tensorrt"]
+    python, module = (sys.executable, "tensorrt_rtx") if version == "rtx" else (folder / "python", "tensorrt")
+    program = [python, "-c", DUMP, module]
     return json.loads(subprocess.run(program, env=os.environ | where, stdout=subprocess.PIPE, check=True).stdout)
 
 

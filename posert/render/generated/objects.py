@@ -99,8 +99,8 @@ def _part(rng: np.random.Generator) -> Array:
         radius = (np.abs(cosine) ** (2 / roundness) + np.abs(sine) ** (2 / roundness)) ** (-roundness / 2)
         return radius * cosine, radius * sine
 
-    width, z = squared_off(np.linspace(-np.pi / 2, np.pi / 2, _RINGS), rng.choice([0.1, 0.4, 1.0]))
-    x, y = squared_off(np.linspace(0, 2 * np.pi, _SEGMENTS + 1) + np.pi / 4, rng.choice([0.1, 0.5, 1.0, 1.0]))
+    width, z = squared_off(np.linspace(-np.pi / 2, np.pi / 2, _RINGS), float(rng.choice([0.1, 0.4, 1.0])))
+    x, y = squared_off(np.linspace(0, 2 * np.pi, _SEGMENTS + 1) + np.pi / 4, float(rng.choice([0.1, 0.5, 1.0, 1.0])))
     taper, waist, bend = rng.normal(0, 0.25, 3) * (rng.random(3) < 0.4)
     width = width * np.maximum(1 + taper * z + waist * np.cos(3 * z + rng.uniform(0, 6)), 0.1)
     points = np.stack([np.outer(width, x) + 2 * bend * z[:, None] ** 2, np.outer(width, y), np.outer(z, x * 0 + 1)], -1)

@@ -29,7 +29,8 @@ class Specimen(NamedTuple):
 def specimen_of(mesh: Mesh | None, views: int, seed: int, finds_symmetry: bool = False) -> Specimen:
     """Draw a mesh, or with None a generated object, from random sides."""
     rng = np.random.default_rng(seed)
-    mesh = (mesh or random_object(rng, machined_share=rng.choice([0, 0.3, 0.9], p=[0.5, 0.3, 0.2]))).normalised()
+    mesh = mesh or random_object(rng, machined_share=float(rng.choice([0, 0.3, 0.9], p=[0.5, 0.3, 0.2])))
+    mesh = mesh.normalised()
     supersample = 2 if any(len(texture) > 2 * SPRITE_PX for texture in mesh.textures_bgr) else 1
     sprites = draw_sprites(mesh, _views(views, rng), SPRITE_PX, seed, supersample)
     return Specimen(shape_of(mesh), sprites, find_symmetry(mesh) if finds_symmetry else Symmetry())

@@ -33,8 +33,9 @@ class Layer(nn.Module):
             attended = functional.scaled_dot_product_attention(query, key, value)
         else:  # with so few tokens, this is quicker than the fused kernel, and exports to fewer nodes
             attended = (query @ key.mT * _HEAD_WIDTH**-0.5).softmax(3) @ value
-        rows = rows + self.dense(attended.transpose(1, 2).reshape(rows.shape)) * self._gain(self.layer_scale1, tokens)
-        mixed: Tensor = self.fc2(functional.gelu(self.fc1(self.norm2(rows))))
+        mixed: Tensor = self.dense(attended.transpose(1, 2).reshape(rows.shape))
+        rows = rows + mixed * self._gain(self.layer_scale1, tokens)
+        mixed = self.fc2(functional.gelu(self.fc1(self.norm2(rows))))
         return (rows + mixed * self._gain(self.layer_scale2, tokens)).view(tokens.shape)
 
     def _gain(self, layer_scale: Tensor, tokens: Tensor) -> Tensor:

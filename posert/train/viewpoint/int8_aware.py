@@ -71,7 +71,7 @@ def _smooth(backbone: Dino, layers: list[Layer], images: Tensor) -> None:
         columns = torch.cat([each.weight for each in dense]).abs().amax(0)
         scales = peaks[norm].clamp(min=1e-2) ** _MIGRATION / columns.clamp(min=1e-4) ** (1 - _MIGRATION)
         scales /= scales.median()
-        norm.weight /= scales
-        norm.bias /= scales
+        norm.weight.div_(scales)
+        norm.bias.div_(scales)
         for each in dense:
             each.weight *= scales

@@ -29,7 +29,8 @@ class Viewed(NamedTuple):
 
     def part(self, index: int, count: int) -> "Viewed":
         """Return every `count`th sample of each kind."""
-        return Viewed(*(each[index::count] for each in self[:4]), self.progress)
+        images, categories, angles_deg, depth = (each[index::count] for each in self[:4])
+        return Viewed(images, categories, angles_deg, depth, self.progress)
 
 
 def structure_aware_loss(logits: Tensor, angles_deg: Tensor) -> Tensor:
@@ -60,7 +61,7 @@ class _Reversal(torch.autograd.Function):
 
 def reverse_gradient(features: Tensor, strength: float) -> Tensor:
     """Pass features on unchanged, and their gradient back reversed."""
-    reversed_: Tensor = _Reversal.apply(features, strength)  # type: ignore[no-untyped-call]
+    reversed_: Tensor = _Reversal.apply(features, strength)
     return reversed_
 
 
