@@ -45,3 +45,13 @@ def test_an_object_far_off_axis_looks_as_it_does_head_on(camera):
     same_window = face_boxes(np.array([[-1, -1, 1, 1]]) * views.half_side * 400 / PADDING + [320.5, 240.5] * 2, camera)
     a, b = (crop((shot.depth_m > 0).astype(np.float32), at, 64) for shot, at in ((aside, views), (ahead, same_window)))
     assert np.minimum(a, b).sum() / np.maximum(a, b).sum() > 0.93
+
+
+@pytest.mark.parametrize(("stretch", "rows"), [(0, 16), (0.5, 32), (1, 64)])
+def test_stretching_draws_out_a_boxs_shorter_side(stretch, rows):
+    image, box = np.zeros((200, 200), np.uint8), np.array([[60.0, 90, 124, 106]])
+    image[90:106, 60:124] = 255
+    views = face_boxes(box, None, 1, stretch)
+    inside = crop(image, views, 64)[0] > 127
+    assert (inside.any(1).sum(), inside.any(0).sum()) == (rows, 64)
+    assert np.allclose(views.boxes_in_frame(np.array([[-1, -rows / 64, 1, rows / 64]])), box)
