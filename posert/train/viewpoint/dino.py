@@ -36,7 +36,8 @@ class Layer(nn.Module):
         mixed: Tensor = self.dense(attended.transpose(1, 2).reshape(rows.shape))
         rows = rows + mixed * self._gain(self.layer_scale1, tokens)
         mixed = self.fc2(functional.gelu(self.fc1(self.norm2(rows))))
-        return (rows + mixed * self._gain(self.layer_scale2, tokens)).view_as(tokens)
+        result: Tensor = rows + mixed * self._gain(self.layer_scale2, tokens)
+        return result.view_as(tokens)
 
     def _gain(self, layer_scale: Tensor, tokens: Tensor) -> Tensor:
         """Stochastic depth: in training, some pictures skip the branch."""
