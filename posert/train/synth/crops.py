@@ -171,13 +171,12 @@ def _with_twins(canvas: Tensor, target: Tensor) -> Tensor:
     return canvas
 
 
-def cast_shadow(alpha: Tensor, random: BatchRandom) -> Tensor:
-    """Return how much light each silhouette takes from the surface behind it."""
+def cast_shadow(alpha: Tensor, random: BatchRandom, size: float = 1.0) -> Tensor:
+    """Return how much light each silhouette takes from the surface behind it. `size` is its share of the picture."""
+    soft = functional.adaptive_avg_pool2d(alpha, round(10 / size))
     still = torch.eye(2, device=alpha.device).expand(random.count, 2, 2)
-    soft = functional.adaptive_avg_pool2d(alpha, 8)
-    return (
-        warps.warp(soft, still, random.normal(0.12, 2).flatten(1), alpha.shape[-1]) * random.uniform(-0.2, 0.8).relu()
-    )
+    cast = warps.warp(soft, still, random.normal(0.13 * size, 2).flatten(1), alpha.shape[-1])
+    return cast * random.uniform(-0.2, 0.8).relu()
 
 
 def _frame(box: Tensor, missed: Tensor, jitter: Tensor, random: BatchRandom) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from posert.train.detector.network import STRIDE_PX
 from posert.train.synth import sensor, warps
 from posert.train.synth.batch_random import BatchRandom
-from posert.train.synth.crops import CropAugmenter
+from posert.train.synth.crops import CropAugmenter, cast_shadow
 from posert.train.synth.lighting import light
 from posert.train.synth.sprite_bank import SpriteBank
 
@@ -95,7 +95,7 @@ def stage_scenes(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count
         # A real object shows crisp detail at any size, which an enlarged sprite lacks. The surface lends some.
         detail = canvas[window][:, 1:2].flip(2, 3)
         patch[:, :3] *= 1 + (detail - detail.mean((2, 3), keepdim=True)) * random.uniform(-0.7, 1).relu()
-        canvas[window] = warps.over(patch, canvas[window] * _light_left(patch[:, 3:], side_px / side, random))
+        canvas[window] = warps.over(patch, canvas[window] * (1 - cast_shadow(patch[:, 3:], random, side_px / side)))
         silhouettes.append((window, patch[:, 3], areas[picked] * zoom.flatten().square()))
     clear, visible, covers = torch.ones_like(canvas[:, 0]), [], []
     for window, alpha, area in reversed(silhouettes):
@@ -147,14 +147,6 @@ def _twins(first: _Layer, outlines: Tensor, classes: Tensor, size_px: int, rando
             turn=turn @ first.turn,
             middle_px=first.middle_px + step_px * place,
         )
-
-
-def _light_left(alpha: Tensor, size: float, random: BatchRandom) -> Tensor:
-    """Return the light that reaches a surface beside things that rest on it. `size` is their share of the picture."""
-    soft = functional.adaptive_avg_pool2d(alpha, round(10 / size))
-    still = torch.eye(2, device=alpha.device).expand(random.count, 2, 2)
-    cast = warps.warp(soft, still, random.normal(0.13 * size, 2).flatten(1), alpha.shape[-1])
-    return 1 - cast * random.uniform(-0.2, 0.8).relu()
 
 
 def _lit_sprites(augmenter: CropAugmenter, bank: SpriteBank, rows: Tensor, count: int) -> tuple[Tensor, Tensor, Tensor]:
