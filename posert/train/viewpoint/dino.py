@@ -10,17 +10,16 @@ from torch.nn import functional
 from posert.train.viewpoint.backbones import Backbone
 
 _PATCH_PX, _HEAD_WIDTH = 14, 64
-_LAYER_DECAY, _SKIPPED_SHARE = 0.88, 0.1
+_LAYER_DECAY = 0.88
 
 
 class Layer(nn.Module):
-    def __init__(self, width: int, skipped_share: float) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
         self.norm1, self.norm2 = nn.LayerNorm(width, 1e-6), nn.LayerNorm(width, 1e-6)
         self.query, self.key, self.value, self.dense = (nn.Linear(width, width) for _ in range(4))
         self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
         self.layer_scale1, self.layer_scale2 = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
-        self._skipped_share = skipped_share
 
     def forward(self, tokens: Tensor) -> Tensor:
         rows = tokens.flatten(0, 1)  # layers on plain rows are exported as Gemm, which can be INT8
@@ -33,18 +32,9 @@ class Layer(nn.Module):
             attended = functional.scaled_dot_product_attention(query, key, value)
         else:  # with so few tokens, this is quicker than the fused kernel, and exports to fewer nodes
             attended = (query @ key.mT * _HEAD_WIDTH**-0.5).softmax(3) @ value
-        mixed: Tensor = self.dense(attended.transpose(1, 2).reshape(rows.shape))
-        rows = rows + mixed * self._gain(self.layer_scale1, tokens)
-        mixed = self.fc2(functional.gelu(self.fc1(self.norm2(rows))))
-        result: Tensor = rows + mixed * self._gain(self.layer_scale2, tokens)
+        rows = rows + self.dense(attended.transpose(1, 2).reshape(rows.shape)) * self.layer_scale1
+        result: Tensor = rows + self.fc2(functional.gelu(self.fc1(self.norm2(rows)))) * self.layer_scale2
         return result.view_as(tokens)
-
-    def _gain(self, layer_scale: Tensor, tokens: Tensor) -> Tensor:
-        """Stochastic depth: in training, some pictures skip the branch."""
-        if not self.training:
-            return layer_scale
-        kept = functional.dropout(tokens.new_ones(len(tokens), 1, 1), self._skipped_share)
-        return kept.expand(-1, tokens.shape[1], 1).flatten(0, 1) * layer_scale
 
 
 class Dino(Backbone):
@@ -58,9 +48,7 @@ class Dino(Backbone):
         self.cls_token = nn.Parameter(torch.zeros(1, 1, self.channels))
         self.position_embeddings = nn.Parameter(torch.randn(1, 1 + self._PLACES**2, self.channels) * 0.02)
         self.projection = nn.Conv2d(3, self.channels, _PATCH_PX, _PATCH_PX)
-        self.layer = nn.Sequential(
-            *(Layer(self.channels, _SKIPPED_SHARE * (index + 1) / self._LAYERS) for index in range(self._LAYERS))
-        )
+        self.layer = nn.Sequential(*(Layer(self.channels) for _ in range(self._LAYERS)))
         self.layernorm = nn.LayerNorm(self.channels, 1e-6)
 
     def forward(self, images: Tensor) -> list[Tensor]:

@@ -37,13 +37,13 @@ from posert.train.viewpoint.network import PRESETS, ViewpointNet
 _FRAMING = Framing(padding=1.12, stretch=0.7)
 _RENDER_SHARE = 0.58
 _RATES = {
-    "dino": (7e-5, 1e-3),
+    "dino": (1.5e-5, 1e-3),  # at 7e-5, DINOv2 forgets what it knew within twenty steps
     "deep": (4e-4, 1.5e-3),
     "tiny": (4e-4, 1.5e-3),
     "compact": (4e-4, 1.5e-3),
     "paper": (2e-5, 1e-4),
     "teacher": (2e-5, 1e-3),
-    "big-teacher": (3e-5, 1e-3),
+    "big-teacher": (2e-5, 1e-3),
 }  # backbones, heads
 _PHASES = {1: ("DepthNet", 0.06), 2: ("embedding", 0.08), 3: ("whole network", 1.0)}
 _SMALLER_BATCH = {"paper": 4, "big-teacher": 2}
