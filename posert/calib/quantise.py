@@ -14,7 +14,7 @@ from posert.arrays import Array
 from posert.calib.rounding import Rounded
 from posert.graphs.editor import RESHAPING, WEIGHTED, Editor
 
-_SMALLEST = {"Conv": 1000, "Gemm": 100_000}  # weights; below this a layer is a head, and costs nothing
+_SMALLEST = {"Conv": 1000, "Gemm": 200_000}  # weights; below this a layer is a head, and costs nothing
 _BATCH_BYTES = 400_000
 
 
@@ -100,8 +100,7 @@ def _tensors_to_quantise(editor: Editor, ranges: Mapping[str, float], chosen: Co
         if output in chosen or (node.op_type == "Add" and follows):
             after = editor.consumers[output]
             result = after[0].output[0] if len(after) == 1 and after[0].op_type in ("Relu", "Clip") else output
-            if node.op_type != "Gemm":  # it can give floats, which the attention or the residual sum after it needs
-                spans[result] = ranges[result]
+            spans[result] = ranges[result]
             if output in chosen:
                 spans.setdefault(node.input[0], ranges[node.input[0]])
         elif node.op_type in RESHAPING and follows:

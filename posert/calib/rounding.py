@@ -9,8 +9,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from posert.arrays import Array
 from posert.backends.cpu import CpuRunner
 from posert.graphs.editor import Editor
-from posert.graphs.weight_grid import LEVELS
 
+LEVELS = 63  # 7 bits: 255 x 63 x 2 fits the 16-bit sums of processors without VNNI
 _WIDEST = 1200  # inputs to a filter; in wider ones the errors average out by themselves
 _PATCHES = 8000
 _INPUT_BYTES = 1_500_000

@@ -105,11 +105,7 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, verdic
 @where_option
 @_common
 @_backgrounds
-@click.option(
-    "--preset",
-    type=click.Choice(["dino", "deep", "compact", "tiny", "paper", "teacher", "big-teacher"]),
-    default="compact",
-)
+@click.option("--preset", type=click.Choice(["tiny", "compact", "paper", "teacher"]), default="compact")
 @click.option("--teacher", type=EXISTING, help="A larger model's .pt file to distil from.")
 @click.option("--renders/--no-renders", default=True, help="Train on rendered pairs.")
 @click.option("--photographs/--no-photographs", default=True, help="Train on the real images.")

@@ -16,12 +16,11 @@ def as_convolutions(data: bytes) -> bytes:
     editor, nodes = Editor(data), []
     channels = editor.graph.input[0].type.tensor_type.shape.dim[-1].dim_value
     pictures: set[str] = set()
-    of_patches = editor.upstream_of("LayerNormalization")  # a transformer's many rows repay packing the weights
     for node in editor.nodes:
         is_picture = bool(node.input) and node.input[0] in pictures
         if _dequantises_picture(editor, node) or (is_picture and node.op_type in _KEEPING_CHANNELS):
             pictures.add(node.output[0])
-        if node.op_type == "Gemm" and node.output[0] not in of_patches and _is_plain_dense(editor, node):
+        if node.op_type == "Gemm" and _is_plain_dense(editor, node):
             nodes += _dense(editor, node)
         elif node.op_type == "AveragePool" and is_picture and _is_halving(node):
             nodes += _halving(editor, node, channels)

@@ -46,14 +46,6 @@ class Editor:
         self.constants[name].CopyFrom(numpy_helper.from_array(value, name))
         return name
 
-    def upstream_of(self, kind: str) -> set[str]:
-        """Return the tensors that an operator of some kind depends on."""
-        tensors: set[str] = set()
-        for node in reversed(self.nodes):
-            if node.op_type == kind or tensors.intersection(node.output):
-                tensors.update(node.input)
-        return tensors
-
     def serialise(self, nodes: list[onnx.NodeProto]) -> bytes:
         """Return the graph with these nodes, less whatever its outputs do not need."""
         needed, kept = {value.name for value in self.graph.output}, []

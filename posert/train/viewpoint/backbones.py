@@ -1,12 +1,13 @@
-"""Pretrained feature extractors. Each takes normalised BGR to feature maps, fine to coarse.
+"""Pretrained feature extractors. Each takes normalised BGR to three feature maps, fine to coarse.
 
-They load published weights without timm or transformers, and so without torchvision.
+They load timm's and DINOv2's published weights without those libraries, and so without torchvision.
 """
 
 import os
 import re
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -15,7 +16,7 @@ from posert.train.blocks import Block
 
 
 class Backbone(nn.Module):
-    """Base of them all."""
+    """Base of the three."""
 
     repository: str
     channels: int
@@ -38,14 +39,7 @@ class Backbone(nn.Module):
             ) from error
         weights = {key: published[self._published_name(key)] for key in self.state_dict() if "num_batches" not in key}
         first = next(key for key, value in weights.items() if value.dim() == 4)
-        self._adopt(weights | {first: weights[first].flip(1)})  # they expect RGB
-
-    def pace(self, name: str) -> float:
-        """Return how fast a weight should learn, as a share of the backbone's rate."""
-        return 1.0
-
-    def _adopt(self, weights: dict[str, Tensor]) -> None:
-        self.load_state_dict(weights, strict=False)
+        self.load_state_dict(weights | {first: weights[first].flip(1)}, strict=False)  # they expect RGB
 
     def _published_name(self, key: str) -> str:
         return key
@@ -66,17 +60,13 @@ class ResNet(Backbone):
     """ResNet-18 without its last stage, which holds three quarters of its weights."""
 
     repository, channels, stride_px = "timm/resnet18.tv_in1k", 256, 16
-    _DEPTHS = 2, 2, 2
 
     def __init__(self) -> None:
         super().__init__()
         self.block1 = Block(3, 64, 7, 2)
         self.layer1, self.layer2, self.layer3 = (
-            nn.Sequential(
-                _Residual(inputs, outputs, outputs // inputs),
-                *(_Residual(outputs, outputs, 1) for _ in range(1, depth)),
-            )
-            for inputs, outputs, depth in zip((64, 64, 128), (64, 128, 256), self._DEPTHS, strict=True)
+            nn.Sequential(_Residual(inputs, outputs, outputs // inputs), _Residual(outputs, outputs, 1))
+            for inputs, outputs in ((64, 64), (64, 128), (128, 256))
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
@@ -87,13 +77,6 @@ class ResNet(Backbone):
     def _published_name(self, key: str) -> str:
         key = re.sub(r"block(\d)\.norm", r"bn\1", re.sub(r"block(\d)\.conv", r"conv\1", key))
         return key.replace("shortcut.conv", "downsample.0").replace("shortcut.norm", "downsample.1")
-
-
-class DeepResNet(ResNet):
-    """ResNet-34, cut where it costs a little less than two of the other."""
-
-    repository = "timm/resnet34.tv_in1k"
-    _DEPTHS = 3, 4, 4
 
 
 class Vgg(Backbone):
@@ -118,3 +101,60 @@ class Vgg(Backbone):
             if isinstance(layer, nn.MaxPool2d):
                 pools.append(images)
         return pools[2:]
+
+
+class _Attention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.norm1, self.norm2 = nn.LayerNorm(width, 1e-6), nn.LayerNorm(width, 1e-6)
+        self.query, self.key, self.value, self.dense = (nn.Linear(width, width) for _ in range(4))
+        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.layer_scale1, self.layer_scale2 = nn.Parameter(torch.ones(width)), nn.Parameter(torch.ones(width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        normal = self.norm1(tokens)
+        query, key, value = (
+            each(normal).unflatten(2, (-1, 64)).transpose(1, 2) for each in (self.query, self.key, self.value)
+        )
+        attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        tokens = tokens + self.dense(attended) * self.layer_scale1
+        mixed: Tensor = tokens + self.fc2(functional.gelu(self.fc1(self.norm2(tokens)))) * self.layer_scale2
+        return mixed
+
+
+class Dino(Backbone):
+    """DINOv2-S, for a teacher. It enlarges its input, to have 12 patches a side."""
+
+    repository, channels, stride_px = "facebook/dinov2-small", 384, 32
+    _PATCHES, _PATCH_PX, _PUBLISHED_PATCHES = 12, 14, 37
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.cls_token = nn.Parameter(torch.zeros(1, 1, self.channels))
+        self.position_embeddings = nn.Parameter(torch.randn(1, 1 + self._PUBLISHED_PATCHES**2, self.channels) * 0.02)
+        self.projection = nn.Conv2d(3, self.channels, self._PATCH_PX, self._PATCH_PX)
+        self.layer = nn.Sequential(*(_Attention(self.channels) for _ in range(12)))
+        self.layernorm = nn.LayerNorm(self.channels, 1e-6)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        patches = self.projection(functional.interpolate(images, self._PATCHES * self._PATCH_PX, mode="bilinear"))
+        places = self.position_embeddings.detach()
+        grid = places[:, 1:].mT.unflatten(2, (self._PUBLISHED_PATCHES, -1))
+        patches = patches + functional.interpolate(grid, self._PATCHES, mode="bicubic")
+        tokens = torch.cat([(self.cls_token + places[:, :1]).expand(len(images), -1, -1), patches.flatten(2).mT], 1)
+        tokens = self.layernorm(self.layer(tokens))
+        features = (tokens[:, 1:] + tokens[:, :1]).mT.unflatten(2, (self._PATCHES, -1))
+        return [functional.adaptive_avg_pool2d(features, images.shape[-1] // self.stride_px)]
+
+    def _published_name(self, key: str) -> str:
+        for ours, theirs in (
+            (r"^(cls_token|position)", r"embeddings.\1"),
+            (r"^projection", "embeddings.patch_embeddings.projection"),
+            (r"^layer\.", "encoder.layer."),
+            (r"\.(query|key|value)", r".attention.attention.\1"),
+            (r"\.dense", ".attention.output.dense"),
+            (r"\.fc", ".mlp.fc"),
+            (r"(layer_scale\d)", r"\1.lambda1"),
+        ):
+            key = re.sub(ours, theirs, key)
+        return key

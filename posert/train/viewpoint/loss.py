@@ -6,13 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from posert.train.viewpoint.dino import resized
 from posert.train.viewpoint.network import BINS, Beliefs, Head, ViewpointNet
 
 EMBEDDING_WEIGHT = 0.01
 _WIDTHS_DEG = (7.0, 4.0, 3.0)
 _REVERSAL = 0.1
-_HINT_WEIGHT = 10.0
 
 
 class Viewed(NamedTuple):
@@ -72,8 +70,6 @@ class ViewpointObjective(nn.Module):
         super().__init__()
         self.network, self.adaptation, self.phase = network, adaptation, 3
         self._teachers = [teacher.eval().requires_grad_(False)] if teacher else []  # a list keeps it out of our state
-        self.hint = nn.Conv2d(network.head.channels, teacher.head.channels, 1) if teacher else None
-        self.hint_weight = _HINT_WEIGHT
         self.depth_net = network.preset.backbone() if network.pd_net else None
         self.depth_head = Head(network.preset, 1, categories) if network.pd_net else None
         width = min(network.preset.dense, 1024)
@@ -127,14 +123,10 @@ class ViewpointObjective(nn.Module):
             features = reverse_gradient(beliefs.fused[:staged], _REVERSAL * min(5 * batch.progress, 1))
             terms["domain"] = functional.cross_entropy(self.domain(features).float(), is_real)
         for teacher in self._teachers:
-            pupil = Beliefs(*(each[renders:] for each in beliefs))  # a render's label is exact already
             with torch.no_grad():
-                lesson = teacher.believe(resized(batch.images[renders:], teacher.preset.crop_px))[0]
+                lesson = teacher.believe(functional.interpolate(batch.images, teacher.preset.crop_px, mode="area"))[0]
             category = lesson.categories[:, :-1].argmax(1)
             wanted = teacher.head.logits(lesson, category).softmax(2)
-            angles = -(wanted * head.logits(pupil, category).log_softmax(2)).sum((1, 2)).mean()
-            terms["teacher"] = 2 * (angles + functional.cross_entropy(pupil.categories, lesson.categories.softmax(1)))
-            assert self.hint
-            hinted = resized(self.hint(pupil.features), lesson.features.shape[-1])
-            terms["hint"] = self.hint_weight * (1 - functional.cosine_similarity(hinted, lesson.features).mean())
+            angles = -(wanted * head.logits(beliefs, category).log_softmax(2)).sum((1, 2)).mean()
+            terms["teacher"] = 2 * (angles + functional.cross_entropy(beliefs.categories, lesson.categories.softmax(1)))
         return terms

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from posert.train.blocks import Block
-from posert.train.viewpoint.backbones import Backbone, DeepResNet, ResNet, Vgg
-from posert.train.viewpoint.dino import BaseDino, Dino, ShallowDino
+from posert.train.viewpoint.backbones import Backbone, Dino, ResNet, Vgg
 
 BINS = 360
 _WINDOW_DEG, _CLOSE_DEG = 25, 25
@@ -25,13 +24,10 @@ class Preset(NamedTuple):
 
 
 PRESETS = {
-    "dino": Preset(ShallowDino, 128, 128, 256, 16),
-    "deep": Preset(DeepResNet, 128, 128, 256, 16),
     "tiny": Preset(ResNet, 64, 128, 256, 16),
     "compact": Preset(ResNet, 128, 128, 256, 16),
     "paper": Preset(Vgg, 224, 512, 4096, None),
     "teacher": Preset(Dino, 128, 256, 512, 16),
-    "big-teacher": Preset(BaseDino, 128, 256, 512, 16),
 }
 
 
@@ -44,8 +40,6 @@ class Beliefs(NamedTuple):
     """(n, categories + 1) logits, the last for none of them."""
     fused: Tensor
     """(n, features) after Conv_c, where adaptation acts."""
-    features: Tensor
-    """(n, channels, side, side) what the head was given."""
 
 
 class Head(nn.Module):
@@ -56,11 +50,11 @@ class Head(nn.Module):
     def __init__(self, preset: Preset, streams: int, categories: int) -> None:
         super().__init__()
         channels, side = streams * preset.backbone.channels, preset.crop_px // preset.backbone.stride_px
-        self.channels, basis = channels, None
+        basis = None
         if preset.harmonics is None:
             self.conv_c: nn.Module = nn.Sequential(nn.Conv2d(channels, preset.conv_c, 3, padding=1), nn.ReLU())
         else:
-            self.conv_c, side = Block(channels, preset.conv_c, stride=round(side / 4)), 4
+            self.conv_c, side = Block(channels, preset.conv_c, stride=side // 4), 4
             phases = torch.outer(torch.arange(1.0, preset.harmonics + 1), torch.arange(BINS) * (2 * torch.pi / BINS))
             basis = (
                 torch.cat([phases.cos(), phases.sin()])
@@ -77,8 +71,7 @@ class Head(nn.Module):
     def forward(self, features: Tensor) -> Beliefs:
         fused = self.conv_c(features).flatten(1)
         hidden = self.fc7(self.dropout(self.fc6(self.dropout(fused)).relu())).relu()
-        angles = self.angles(hidden).float().view(-1, *self._shape)
-        return Beliefs(angles, self.categories(hidden).float(), fused, features)
+        return Beliefs(self.angles(hidden).float().view(-1, *self._shape), self.categories(hidden).float(), fused)
 
     def logits(self, beliefs: Beliefs, category: Tensor) -> Tensor:
         """Return the (n, 3, 360) logits of one category per row."""
@@ -117,7 +110,7 @@ class ViewpointNet(nn.Module):
     def __init__(self, categories: int, preset: str = "compact", rgb_net: bool = True, pd_net: bool = True) -> None:
         super().__init__()
         self.config = {"categories": categories, "preset": preset, "rgb_net": rgb_net, "pd_net": pd_net}
-        self.preset, self.is_teacher, self._count = PRESETS[preset], preset.endswith("teacher"), categories
+        self.preset, self.is_teacher, self._count = PRESETS[preset], preset == "teacher", categories
         self.rgb_net = self.preset.backbone() if rgb_net else None
         self.pd_net = self.preset.backbone() if pd_net else None
         self.head, self.decoder = Head(self.preset, rgb_net + pd_net, categories), AngleDecoder()

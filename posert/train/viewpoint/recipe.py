@@ -1,9 +1,7 @@
 """Training RGB-Net + PD-Net in the paper's three phases."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -29,24 +27,18 @@ from posert.train.synth.backgrounds import Backgrounds
 from posert.train.synth.crops import Crops
 from posert.train.viewpoint.backbones import Backbone
 from posert.train.viewpoint.data import ViewpointData
-from posert.train.viewpoint.dino import ShallowDino
-from posert.train.viewpoint.int8_aware import as_if_int8
 from posert.train.viewpoint.loss import Viewed, ViewpointObjective
 from posert.train.viewpoint.network import PRESETS, ViewpointNet
 
 _FRAMING = Framing(padding=1.12, stretch=0.7)
 _RENDER_SHARE = 0.58
-_RATES = {
-    "dino": (1.5e-5, 1e-3),  # at 7e-5, DINOv2 forgets what it knew within twenty steps
-    "deep": (4e-4, 1.5e-3),
+_RATES = {  # backbones, heads
     "tiny": (4e-4, 1.5e-3),
     "compact": (4e-4, 1.5e-3),
     "paper": (2e-5, 1e-4),
-    "teacher": (2e-5, 1e-3),
-    "big-teacher": (2e-5, 1e-3),
-}  # backbones, heads
+    "teacher": (2e-5, 1e-3),  # at 7e-5, DINOv2 forgets what it knew within twenty steps
+}
 _PHASES = {1: ("DepthNet", 0.06), 2: ("embedding", 0.08), 3: ("whole network", 1.0)}
-_SMALLER_BATCH = {"paper": 4, "big-teacher": 2}
 _GPU_PARTS = 4
 _STORED_BYTES = 12_000_000
 
@@ -74,7 +66,7 @@ class ViewpointRecipe:
 
 def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
     """Train, calibrate the score and write a checkpoint."""
-    has_pd_net = recipe.pd_net and recipe.renders and not recipe.preset.endswith("teacher")
+    has_pd_net = recipe.pd_net and recipe.renders and recipe.preset != "teacher"
     adaptation = recipe.adaptation if recipe.renders and recipe.photographs else "none"
     if recipe.renders and recipe.cad is None:
         raise InputError("Renders need CAD models. Pass --cad DIR, or --no-renders to train on photographs alone.")
@@ -107,19 +99,15 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
         shown = data.batch(16 * recipe.renders, 16).images
         write_preview([(shown, torch.zeros(len(shown), 0, 4))], output.with_suffix(PREVIEW_SUFFIX))
 
-    size = (256 if on_gpu else 24) // _SMALLER_BATCH.get(recipe.preset, 1)
+    size = (256 if on_gpu else 24) // (4 if recipe.preset == "paper" else 1)
     renders = (round(size * _RENDER_SHARE) if recipe.photographs else size) * recipe.renders
-    blends = size // 2 * bool(recipe.teacher and recipe.photographs)
-    with ExitStack() as rounding:
-        for stream in (network.rgb_net, network.pd_net):
-            if isinstance(stream, ShallowDino):
-                rounding.enter_context(as_if_int8(stream, network.normalised(held_out.images[:64])))
-        for phase in (1, 2, 3) if has_pd_net else (3,):
-            objective.phase, (name, share) = phase, _PHASES[phase]
-            batches = _batches(run, data, (renders, size - renders, blends) if phase == 3 else (size, 0, 0))
-            optimiser = _optimiser(objective, backbones, *_RATES[recipe.preset])
-            stage = Stage(name, objective, batches, [optimiser], partial(_report, objective, data, held_out))
-            run.fit(stage, share, 5 if on_gpu else 10 + 20 * effort)
+    blends = size * bool(recipe.teacher and recipe.photographs)
+    for phase in (1, 2, 3) if has_pd_net else (3,):
+        objective.phase, (name, share) = phase, _PHASES[phase]
+        batches = _batches(run, data, (renders, size - renders, blends) if phase == 3 else (size, 0, 0))
+        optimiser = _optimiser(objective, backbones, *_RATES[recipe.preset])
+        stage = Stage(name, objective, batches, [optimiser], partial(_report, objective, data, held_out))
+        run.fit(stage, share, 5 if on_gpu else 10 + 20 * effort)
 
     if run.rank == 0:
         outputs, error_deg = _predict(network, held_out)
@@ -144,13 +132,10 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
 def _optimiser(
     objective: ViewpointObjective, backbones: Sequence[Backbone], backbone_rate: float, head_rate: float
 ) -> torch.optim.Optimizer:
-    rates = {w: backbone_rate * each.pace(name) for each in backbones for name, w in each.named_parameters()}
-    groups = defaultdict(list)
-    for weight in objective.parameters():
-        groups[rates.get(weight, head_rate)].append(weight)
-    return torch.optim.AdamW(
-        [{"params": weights, "lr": rate} for rate, weights in groups.items()], weight_decay=0.05, fused=True
-    )
+    pretrained = {id(weight): weight for backbone in backbones for weight in backbone.parameters()}
+    heads = [weight for weight in objective.parameters() if id(weight) not in pretrained]
+    groups = [{"params": list(pretrained.values()), "lr": backbone_rate}, {"params": heads, "lr": head_rate}]
+    return torch.optim.AdamW(groups, weight_decay=0.05, fused=True)
 
 
 def _batches(run: Run, data: ViewpointData, counts: tuple[int, int, int]) -> Callable[[int, float], Viewed]:
