@@ -59,11 +59,9 @@ def _block_cosines(size_px: int, device: torch.device) -> tuple[Tensor, Tensor]:
 
 def _compress(grey: Tensor, step: Tensor) -> Tensor:
     """Round the cosine transform of each 8 x 8 block, as JPEG does."""
-    size_px = grey.shape[-1]
-    grey = functional.pad(grey, (0, -size_px % 8) * 2, mode="replicate") if size_px % 8 else grey
     basis, coarseness = _block_cosines(grey.shape[-1], grey.device)
     step = step * coarseness
-    return (basis.T @ ((basis @ grey @ basis.T / step).round() * step) @ basis)[..., :size_px, :size_px]
+    return basis.T @ ((basis @ grey @ basis.T / step).round() * step) @ basis
 
 
 def measure_depth(relief: Tensor) -> Tensor:

@@ -32,12 +32,8 @@ from posert.train.viewpoint.network import PRESETS, ViewpointNet
 
 _FRAMING = Framing(padding=1.12, stretch=0.7)
 _RENDER_SHARE = 0.58
-_RATES = {  # backbones, heads
-    "tiny": (4e-4, 1.5e-3),
-    "compact": (4e-4, 1.5e-3),
-    "paper": (2e-5, 1e-4),
-    "teacher": (2e-5, 1e-3),  # at 7e-5, DINOv2 forgets what it knew within twenty steps
-}
+_RATES = {"tiny": (4e-4, 1.5e-3), "compact": (4e-4, 1.5e-3), "paper": (2e-5, 1e-4), "teacher": (2e-5, 1e-3)}
+"""The learning rates of the backbones, and of the heads."""
 _PHASES = {1: ("DepthNet", 0.06), 2: ("embedding", 0.08), 3: ("whole network", 1.0)}
 _GPU_PARTS = 4
 _STORED_BYTES = 12_000_000
