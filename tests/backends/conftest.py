@@ -24,8 +24,9 @@ print(json.dumps({name: str(part.__doc__) for name, part in parts.items()}))
 @cache
 def signatures(version):
     """Read them from NVIDIA's bindings. Those import without TensorRT itself if empty libraries take its place."""
-    folder = Path(sys.prefix) / f"tensorrt-{version}"
+    python, module, where = sys.executable, "tensorrt_rtx", {}
     if version != "rtx":
+        folder = Path(sys.prefix) / f"tensorrt-{version}"
         if not (folder.exists() and shutil.which("cc")):
             pytest.skip(f"needs a C compiler, and the TensorRT {version} bindings that `make test` installs")
         stub = "int getNvOnnxParserVersion() {} int getPluginRegistry() {} int getBuilderPluginRegistry() {}"
@@ -33,10 +34,8 @@ def signatures(version):
         for name in ("nvinfer", "nvonnxparser", "nvinfer_plugin"):
             library = folder / f"lib{name}.so.{version}"
             subprocess.run(["cc", "-shared", "-xc", "-", "-o", library], input=stub.encode(), check=True)
-    where = (
-        {} if version == "rtx" else {"PYTHONPATH": str(folder / "tensorrt_bindings"), "LD_LIBRARY_PATH": str(folder)}
-    )
-    python, module = (sys.executable, "tensorrt_rtx") if version == "rtx" else (folder / "python", "tensorrt")
+        python, module = folder / "python", "tensorrt"
+        where = {"PYTHONPATH": str(folder / "tensorrt_bindings"), "LD_LIBRARY_PATH": str(folder)}
     program = [python, "-c", DUMP, module]
     return json.loads(subprocess.run(program, env=os.environ | where, stdout=subprocess.PIPE, check=True).stdout)
 
