@@ -52,6 +52,8 @@ class Estimate:
     fit: Fit | None = None
     descriptors: Array | None = None
     """What the codebook was searched for, to ask it for other rotations."""
+    prior: float = 0.0
+    """The log odds that the detector's score adds to the presence, in deciding what is worth the time."""
 
     def move(self, change: Array) -> None:
         """Shift the middle and turn about it, by a (6,) change in the camera frame."""

@@ -11,7 +11,7 @@ from posert.geometry import boxes
 from posert.model.model import Model, ObjectModel
 from posert.runtime.detect.blobs import search_blobs
 from posert.runtime.detect.confirming import Confirming
-from posert.runtime.detect.detector import Finder
+from posert.runtime.detect.detector import CANDIDATE_SCORE, Finder
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
 from posert.runtime.estimate import FOUND_SCORE, Estimate
@@ -31,7 +31,8 @@ from posert.runtime.refine.hypotheses import (
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import without_repeats
 
-_WORTH_A_LOOK = -1.5  # log odds of presence
+_WORTH_A_LOOK = -3.5  # log odds of presence, with the detector's prior
+_DETECTOR_WEIGHT = 3.0  # a box on a part of an object may be clear to the detector alone
 _SURE_SCORE = 0.9
 
 
@@ -116,13 +117,16 @@ class Pipeline:
                 objects[row] if glance.obj.spec.detector_class is None else self.model.objects.index(glance.obj)
             )
         presence = np.array([each.presence for each in glances])
-        kept = (presence > 2 * _WORTH_A_LOOK) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
+        priors = _DETECTOR_WEIGHT * np.log(scores / CANDIDATE_SCORE)
+        kept = (presence + priors > _WORTH_A_LOOK) & boxes.suppress(boxes_xyxy, presence, objects, 0.6)
         estimates = self.predict(observation, boxes_xyxy[kept], objects[kept], tighten=True)
-        for estimate, detected in zip(estimates, scores[kept], strict=True):
-            if not self._can_refine(estimate):  # nothing else will check it, so all three must believe in it
+        for estimate, detected, prior in zip(estimates, scores[kept], priors[kept].tolist(), strict=True):
+            if self._can_refine(estimate):
+                estimate.prior = prior
+            else:  # nothing else will check it, so all three must believe in it
                 chance = estimate.score * sigmoid(estimate.presence + logit(detected, 1e-4))
                 estimate.presence = float(logit(chance, 1e-9))
-        return [estimate for estimate in estimates if estimate.presence > _WORTH_A_LOOK]
+        return [estimate for estimate in estimates if estimate.presence + estimate.prior > _WORTH_A_LOOK]
 
     def _best_in_box(
         self, observation: Observation, start: Estimate, first: Estimate, hint_xyxy: Array, index: int

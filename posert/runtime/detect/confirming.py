@@ -1,6 +1,6 @@
 """Deciding which candidates are there. Those in plain view go first, and only then is time spent on the doubtful."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,17 +13,26 @@ from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
 from posert.runtime.predict.shortlist import is_untrained
-from posert.runtime.refine.hypotheses import LONG_RACE, QUICK_RACE, STEPS, best_of, explains, is_partly_hidden
+from posert.runtime.refine.hypotheses import (
+    LONG_RACE,
+    QUICK_RACE,
+    STEPS,
+    best_of,
+    explains,
+    is_partly_hidden,
+    succeeding,
+)
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
-_WORTH_REFINING, _WORTH_RACING, _WORTH_A_TWIN, _PLAIN = 0.0, 2.0, 2.0, 4.0
+_WORTH_REFINING, _WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN, _PLAIN = 1.0, 1.5, 2.0, 2.0, 4.0
 _USUAL_PRESENCE = 2.5  # in a refined box, the pose network's word that counts neither way
 _USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
 _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
 _CREEPING_PX = 0.15
-_HOPELESS = -2.0  # no support saves a worse fit
+# Log odds of a fit: one that no restart saves, one that no support saves, and one that needs neither.
+_LOST, _HOPELESS, _GOOD_FIT = -12.0, -2.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -39,15 +48,11 @@ class Confirming:
         plain = [each for each in candidates if not self._can_reframe(each) or _is_plain(each)]
         found = self._found(plain)
         taken = [*known, *found]
-        doubtful = [
-            each
-            for each in candidates
-            if each not in plain
-            and (each.presence > _WORTH_A_TWIN or all(each.obj is not other.obj for other in taken))
-            and not any(is_repeat(each, other) for other in taken)
-        ]
+        doubtful = [each for each in candidates if each not in plain and _is_open(each, taken)]
         reframed = self.predict.reframed(self.observation, doubtful)
-        found += self._found([each for each in reframed if each.presence > _WORTH_REFINING])
+        for each in without_repeats(sorted(reframed, key=_promise, reverse=True)):
+            if _promise(each) > _WORTH_REFINING and _is_open(each, [*known, *found]):
+                found += self._found([each])
         newest = [each for each in found if has_twin_beside(each, [*known, *plain, *found])]
         while newest:
             taken = [*known, *found]
@@ -60,37 +65,60 @@ class Confirming:
         return self.predict.tightens and not is_untrained(estimate.obj)
 
     def _found(self, starts: Sequence[Estimate]) -> list[Estimate]:
-        firsts = self.refine(self.observation, starts, STEPS)
-        rows = [row for row, pair in enumerate(zip(starts, firsts, strict=True)) if self._needs_race(*pair)]
-        for row in rows:
-            start, rounds = starts[row], LONG_RACE if is_untrained(starts[row].obj) else QUICK_RACE
-            others = self.predict.other_turns(self.observation, start)
-            firsts[row] = best_of(self.refine, self.observation, firsts[row], others, start.box_xyxy, rounds)
-            firsts[row].presence = start.presence
-        hopeful = self._settled([each for each in firsts if each.log_odds > _HOPELESS])
-        for estimate in hopeful:
-            estimate.box_xyxy = outline_box(estimate, self.observation)
-        trained = [each for each in hopeful if self._can_reframe(each)]
-        looks = dict(zip(trained, self.predict.again(self.observation, trained), strict=True))
-        for estimate in hopeful:
-            _weigh(
-                estimate,
-                _support(estimate, looks[estimate]) if estimate in looks else min(estimate.presence - _USUAL_MATCH, 0),
-            )
+        fits = self.refine(self.observation, starts, STEPS)
+        looks = self._looks(fits, {})
+        fits = [self._raced(start, fit, looks.get(fit)) for start, fit in zip(starts, fits, strict=True)]
+        fits = self._settled(fits)
+        looks = self._looks(fits, looks)
+        hopeful = [each for each in self._restarted(fits, looks) if each.log_odds > _HOPELESS]
+        looks = self._looks(hopeful, looks)
+        for fit in hopeful:
+            _weigh(fit, _support(fit, looks[fit]) if fit in looks else min(fit.presence - _USUAL_MATCH, 0))
         return [each for each in hopeful if each.is_found]
+
+    def _raced(self, start: Estimate, first: Estimate, look: Estimate | None) -> Estimate:
+        """Try other starts where the first was in doubt, or where its fit fails although the object is seen there."""
+        if first.is_found:
+            is_needed = start.score < FOUND_SCORE or not explains(self.observation, first, start.box_xyxy)
+        else:
+            is_needed = (look or start).presence > _WORTH_RACING or start.presence > _PLAIN
+        if not is_needed:
+            return first
+        others = self.predict.other_turns(self.observation, start)
+        rounds = LONG_RACE if is_untrained(start.obj) else QUICK_RACE
+        best = best_of(self.refine, self.observation, first, others, start.box_xyxy, rounds)
+        best.presence = start.presence
+        return best
+
+    def _restarted(self, fits: Sequence[Estimate], looks: Mapping[Estimate, Estimate]) -> list[Estimate]:
+        """Start middling fits again from the pose network's look at them. A fit's box is better than a detector's."""
+        poor = [e for e in fits if e in looks and e.log_odds < _GOOD_FIT and looks[e].presence > _WORTH_A_RESTART]
+        seconds = dict(zip(poor, self.refine(self.observation, [looks[each] for each in poor], STEPS), strict=True))
+        return [succeeding(e, seconds[e]) if seconds.get(e, e).log_odds > e.log_odds else e for e in fits]
+
+    def _looks(self, fits: Sequence[Estimate], looks: dict[Estimate, Estimate]) -> dict[Estimate, Estimate]:
+        """Box each new fit by its outline, and add what the pose network sees there to the `looks`."""
+        new = [each for each in fits if each not in looks and each.log_odds > _LOST]
+        for estimate in new:
+            estimate.box_xyxy = outline_box(estimate, self.observation)
+        trained = [each for each in new if self._can_reframe(each)]
+        return looks | dict(zip(trained, self.predict.again(self.observation, trained), strict=True))
 
     def _settled(self, fits: Sequence[Estimate]) -> list[Estimate]:
         """Go on with the partly hidden. A box around only what shows starts them too far, and they near slowly."""
         hidden = [each for each in fits if each.is_found and is_partly_hidden(each)]
         nearer = dict(zip(hidden, self.refine(self.observation, hidden, STEPS, _CREEPING_PX), strict=True))
-        for before, after in nearer.items():
-            after.score *= before.score / float(sigmoid(np.array(before.log_odds)))  # what rivals took stays taken
-        return [nearer[each] if each in nearer and nearer[each].is_found else each for each in fits]
+        return [succeeding(e, nearer[e]) if e in nearer and nearer[e].is_found else e for e in fits]
 
-    def _needs_race(self, start: Estimate, first: Estimate) -> bool:
-        if first.is_found:
-            return start.score < FOUND_SCORE or not explains(self.observation, first, start.box_xyxy)
-        return start.presence > _WORTH_RACING
+
+def _promise(candidate: Estimate) -> float:
+    return candidate.presence + candidate.prior
+
+
+def _is_open(candidate: Estimate, taken: Sequence[Estimate]) -> bool:
+    """Say whether a doubtful candidate is in a free place, and clear enough if its object is found already."""
+    is_wanted = candidate.presence > _WORTH_A_TWIN or all(candidate.obj is not other.obj for other in taken)
+    return is_wanted and not any(is_repeat(candidate, other) for other in taken)
 
 
 def _is_plain(candidate: Estimate) -> bool:

@@ -13,7 +13,7 @@ from posert.runtime.observation import Frame
 
 CANDIDATE_SCORE = 0.25
 """Low, because the pose network checks each candidate."""
-_FAINT_SCORE, _CLEAR_SCORE, _FAINT_TRIES = 0.08, 0.45, 4
+_FAINT_SCORE, _CLEAR_SCORE, _FAINT_TRIES = 0.08, 0.6, 4
 
 
 class Candidates(NamedTuple):

@@ -1,6 +1,7 @@
 """From boxes to first poses: crop, run the pose network, and place."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -93,7 +94,8 @@ class Predictor:
             observation, hints.reshape(-1, 4), self._indices(estimates).repeat(count), tighten=True, flips=False
         )
         best = [max(tries[first : first + count], key=_clearness) for first in range(0, len(tries), count)]
-        return [max(pair, key=_clearness) for pair in zip(estimates, self.again(observation, best), strict=True)]
+        pairs = zip(estimates, self.again(observation, best), strict=True)
+        return [max(old, replace(new, prior=old.prior), key=_clearness) for old, new in pairs]
 
     def other_turns(self, observation: Observation, first: Estimate) -> list[Estimate]:
         """Return other starts for the same object in the same box."""

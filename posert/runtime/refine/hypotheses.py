@@ -56,6 +56,13 @@ def best_of(
     return best
 
 
+def succeeding(old: Estimate, new: Estimate) -> Estimate:
+    """Return a fit to take another's place. The other's rivals become its own, as does the other if they differ."""
+    old_odds, odds = math.exp(old.log_odds), math.exp(new.log_odds)
+    rivals = max(old_odds / max(old.score, 1e-12) - 1 - old_odds, 0) + old_odds * (not are_alike(old, new))
+    return replace(new, score=odds / (1 + odds + rivals))
+
+
 def search_around(
     refiner: Refiner, observation: Observation, start: Estimate, refined: Estimate, steps: int
 ) -> Estimate:
