@@ -107,6 +107,7 @@ def descriptor(output: Path, start_from: Path | None, from_scratch: bool, verdic
 @_backgrounds
 @click.option("--preset", type=click.Choice(["tiny", "compact", "paper", "teacher"]), default="compact")
 @click.option("--teacher", type=EXISTING, help="A larger model's .pt file to distil from.")
+@click.option("--start-from", type=EXISTING, help="A .pose file of the same categories, to fine-tune.")
 @click.option("--renders/--no-renders", default=True, help="Train on rendered pairs.")
 @click.option("--photographs/--no-photographs", default=True, help="Train on the real images.")
 @click.option("--rgb-net/--no-rgb-net", default=True)
@@ -128,7 +129,7 @@ def viewpoint(output: Path, **given: Any) -> None:
         samples = [sample for path in given["data"] for sample in read_dataset(path, "train")]
         return dict.fromkeys(sample.label for sample in select(samples, given["where"]))
 
-    inputs = [*given["data"], given["cad"], given["backgrounds"], given["teacher"]]
+    inputs = [*given["data"], given["cad"], given["backgrounds"], given["teacher"], given["start_from"]]
     _check_outputs(output, inputs, categories, force=given["force"])
     from posert.train.loop import Budget
     from posert.train.viewpoint.recipe import ViewpointRecipe, train_viewpoint

@@ -37,8 +37,12 @@ def trained_blocks(network: nn.Module) -> dict[str, Block]:
 
 def folded(network: AnyModule) -> AnyModule:
     """Return a copy for inference, with each batch norm folded into its convolution."""
-    network = copy.deepcopy(network).eval()
-    for block in list(network.modules()):
+    return fold(copy.deepcopy(network))
+
+
+def fold(network: AnyModule) -> AnyModule:
+    """Do the same in place."""
+    for block in list(network.eval().modules()):
         if isinstance(block, Block) and isinstance(block.norm, nn.BatchNorm2d):
             block.conv, block.norm = fuse_conv_bn_eval(block.conv, block.norm), nn.Identity()
     return network

@@ -36,17 +36,19 @@ class Start:
         return "scratch"
 
 
+def stored_weights(graph: bytes) -> dict[str, Tensor]:
+    """Return an exported network's weights by their names in PyTorch. Its batch norms are folded into them."""
+    initialisers = onnx.load_model_from_string(graph).graph.initializer
+    return {each.name.removeprefix("network."): torch.tensor(onnx.numpy_helper.to_array(each)) for each in initialisers}
+
+
 @torch.no_grad()
 def _copy(network: nn.Module, graph: bytes, images: Tensor, heads: tuple[str, ...]) -> bool:
     """Copy a graph's trunk and the named heads into a network of the same shape. Says whether it fitted.
 
     The graph's batch norms are folded away, so each is set to give back the folded result on `images`.
     """
-    initialisers = onnx.load_model_from_string(graph).graph.initializer
-    stored = {
-        each.name.removeprefix("network."): torch.tensor(onnx.numpy_helper.to_array(each)) for each in initialisers
-    }
-    blocks = trained_blocks(network)
+    stored, blocks = stored_weights(graph), trained_blocks(network)
     weights = {name: stored.get(f"{name}.conv.weight", torch.zeros(1, 1, 1, 1)) for name in blocks}
     if any(weights[name].shape[0] != block.conv.out_channels for name, block in blocks.items()):
         return False

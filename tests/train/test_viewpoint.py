@@ -1,14 +1,19 @@
 import json
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 import trimesh
 from torch.utils.flop_counter import FlopCounterMode
 
 from posert import InputError, PoseEstimator
+from posert.model.file import load_model
+from posert.train.pictures import as_runtime_network
+from posert.train.viewpoint.fine_tuning import reopened
 from posert.train.viewpoint.loss import Viewed, ViewpointObjective, reverse_gradient, structure_aware_loss
 from posert.train.viewpoint.network import AngleDecoder, ViewpointNet
+from posert.train.warm_start import stored_weights
 from tests.in_process import called
 from tests.world import ROOT, random_shots, write_labelled
 
@@ -90,6 +95,38 @@ def test_the_commands_take_any_categories_from_training_to_metrics(tmp_path):
     report = json.loads(called("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
     assert report["labels_found"]["table"]["tin"]["class_accuracy"] > 0.8
     assert b"depth_net" not in PoseEstimator(tmp_path / "a.pose").model.graphs["pose", "fp32"]
+
+
+def test_a_reopened_model_answers_as_its_graph_does():
+    path = ROOT / "models" / "pascal3d.pose"
+    model, crops = load_model(path), np.random.default_rng(0).integers(0, 255, (2, 128, 128, 3), np.uint8)
+    network = reopened(path, model.labels)[0]
+    session = onnxruntime.InferenceSession(model.graphs["pose", "fp32"])
+    inputs = crops, np.array([1, 5], np.int32)
+    (wanted,) = session.run(
+        ["categories"], dict(zip((each.name for each in session.get_inputs()), inputs, strict=True))
+    )
+    np.testing.assert_allclose(as_runtime_network(network)(*inputs)["categories"], wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["pascal3d.pose", "lmo.pose"])
+def test_fine_tuning_refuses_a_model_of_other_things(name):
+    with pytest.raises(InputError, match=r"same categories \(crate, tin\)"):
+        reopened(ROOT / "models" / name, ["crate", "tin"])
+
+
+def test_fine_tuning_keeps_the_preset_the_score_and_the_first_layers(tmp_path):
+    common = "viewpoint", "--data", write_labelled(tmp_path / "tin", random_shots(10), "tin"), "--no-renders"
+    called("train", *common, "--steps", 1, "--preset", "tiny", "--no-pretrained", "-o", tmp_path / "a.pt")
+    called("export", tmp_path / "a.pt", "--precision", "fp32")
+    called("train", *common, "--steps", 2, "--start-from", tmp_path / "a.pose", "-o", tmp_path / "b.pt")
+    called("export", tmp_path / "b.pt", "--precision", "fp32")
+    models = [load_model(tmp_path / f"{name}.pose") for name in "ab"]
+    assert models[0].objects[0].spec == models[1].objects[0].spec and models[0].settings == models[1].settings
+    before, after = (stored_weights(model.graphs["pose", "fp32"]) for model in models)
+    assert before.keys() == after.keys()
+    assert torch.equal(before["rgb_net.block1.conv.weight"], after["rgb_net.block1.conv.weight"])
+    assert 0 < (before["head.fc6.weight"] - after["head.fc6.weight"]).abs().max() < 1e-4
 
 
 def test_without_boxes_it_says_how_to_get_some():

@@ -70,8 +70,9 @@ class ViewpointObjective(nn.Module):
         super().__init__()
         self.network, self.adaptation, self.phase = network, adaptation, 3
         self._teachers = [teacher.eval().requires_grad_(False)] if teacher else []  # a list keeps it out of our state
-        self.depth_net = network.preset.backbone() if network.pd_net else None
-        self.depth_head = Head(network.preset, 1, categories) if network.pd_net else None
+        has_depth_net = network.pd_net and not network.is_folded  # an exported model has left its own behind
+        self.depth_net = network.preset.backbone() if has_depth_net else None
+        self.depth_head = Head(network.preset, 1, categories) if has_depth_net else None
         width = min(network.preset.dense, 1024)
         layers = (
             nn.Linear(network.head.fused_size, width),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from posert.train.blocks import Block
+from posert.train.blocks import Block, fold
 from posert.train.viewpoint.backbones import Backbone, Dino, ResNet, Vgg
 
 BINS = 360
@@ -107,14 +107,20 @@ class ViewpointNet(nn.Module):
 
     mean: Tensor
 
-    def __init__(self, categories: int, preset: str = "compact", rgb_net: bool = True, pd_net: bool = True) -> None:
+    def __init__(
+        self, categories: int, preset: str = "compact", rgb_net: bool = True, pd_net: bool = True, folded: bool = False
+    ) -> None:
+        """A `folded` one has no batch norms, like an exported graph."""
         super().__init__()
         self.config = {"categories": categories, "preset": preset, "rgb_net": rgb_net, "pd_net": pd_net}
+        self.config["folded"] = self.is_folded = folded
         self.preset, self.is_teacher, self._count = PRESETS[preset], preset == "teacher", categories
         self.rgb_net = self.preset.backbone() if rgb_net else None
         self.pd_net = self.preset.backbone() if pd_net else None
         self.head, self.decoder = Head(self.preset, rgb_net + pd_net, categories), AngleDecoder()
         self.register_buffer("mean", torch.tensor([103.5, 116.3, 123.7]).view(3, 1, 1), persistent=False)
+        if folded:
+            fold(self)
 
     def normalised(self, images: Tensor) -> Tensor:
         """Centre and scale as the backbones expect; ImageNet's three deviations are within 2% of each other."""

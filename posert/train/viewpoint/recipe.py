@@ -25,10 +25,11 @@ from posert.train.loop import Budget, Run, Stage
 from posert.train.pictures import as_runtime_network, as_uint8, write_preview
 from posert.train.synth.backgrounds import Backgrounds
 from posert.train.synth.crops import Crops
+from posert.train.viewpoint import fine_tuning
 from posert.train.viewpoint.backbones import Backbone
 from posert.train.viewpoint.data import ViewpointData
 from posert.train.viewpoint.loss import Viewed, ViewpointObjective
-from posert.train.viewpoint.network import PRESETS, ViewpointNet
+from posert.train.viewpoint.network import ViewpointNet
 
 _FRAMING = Framing(padding=1.12, stretch=0.7)
 _RENDER_SHARE = 0.58
@@ -57,32 +58,44 @@ class ViewpointRecipe:
     adaptation: str = "supervised"
     teacher: Path | None = None
     pretrained: bool = True
+    start_from: Path | None = None
+    """A model to fine-tune. It then decides the preset and the streams."""
     about: str = ""
 
 
 def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, started_at: float | None = None) -> None:
     """Train, calibrate the score and write a checkpoint."""
     has_pd_net = recipe.pd_net and recipe.renders and recipe.preset != "teacher"
-    adaptation = recipe.adaptation if recipe.renders and recipe.photographs else "none"
+    adaptation = recipe.adaptation if recipe.renders and recipe.photographs and not recipe.start_from else "none"
     if recipe.renders and recipe.cad is None:
         raise InputError("Renders need CAD models. Pass --cad DIR, or --no-renders to train on photographs alone.")
     if not (recipe.renders or recipe.photographs) or not (recipe.rgb_net or has_pd_net):
         raise InputError("These switches leave no data or no network. PD-Net needs renders.")
+    if recipe.start_from and recipe.teacher:
+        raise InputError("Pass --start-from or --teacher, and not both: each model has its own crops.")
     run = Run(output, budget, recipe, started_at)
     samples = select([sample for path in recipe.data for sample in read_dataset(path, "train")], recipe.where)
     labels = sorted({sample.label for sample in samples})
     grouped = [[sample for sample in samples if sample.label == label] for label in labels]
     _log.info("%d objects in %d categories: %s", len(samples), len(labels), ", ".join(labels))
 
-    network = ViewpointNet(len(labels), recipe.preset, recipe.rgb_net, has_pd_net)
     teacher, framing = _teacher(recipe.teacher, labels, run.device) if recipe.teacher else (None, _FRAMING)
+    weights = None
+    if recipe.start_from:
+        network, start = fine_tuning.reopened(recipe.start_from, labels)
+        # It may have trained on what is now held out, and a score fitted to that would be too sure.
+        framing, weights = start.settings.framing, start.objects[0].spec.score_weights
+        rates, render_share = (fine_tuning.RATE, fine_tuning.RATE), fine_tuning.RENDER_SHARE
+    else:
+        network = ViewpointNet(len(labels), recipe.preset, recipe.rgb_net, has_pd_net)
+        rates, render_share = _RATES[recipe.preset], _RENDER_SHARE
     objective = ViewpointObjective(network, len(labels), adaptation, teacher)
     backbones = [module for module in objective.modules() if isinstance(module, Backbone)]
-    for backbone in backbones if recipe.pretrained else ():
+    for backbone in backbones if recipe.pretrained and not recipe.start_from else ():
         backbone.load_pretrained()
     placed(objective, run.device)
 
-    on_gpu, crop_px = run.on_gpu, PRESETS[recipe.preset].crop_px
+    on_gpu, crop_px = run.on_gpu, network.preset.crop_px
     effort = min(budget.steps / 2000 if budget.steps else budget.minutes / (4 if on_gpu else 30), 1)
     photographs = (
         list_photographs(recipe.backgrounds) if recipe.backgrounds else sorted({each.image for each in samples})
@@ -96,18 +109,18 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
         write_preview([(shown, torch.zeros(len(shown), 0, 4))], output.with_suffix(PREVIEW_SUFFIX))
 
     size = (256 if on_gpu else 24) // (4 if recipe.preset == "paper" else 1)
-    renders = (round(size * _RENDER_SHARE) if recipe.photographs else size) * recipe.renders
+    renders = (round(size * render_share) if recipe.photographs else size) * recipe.renders
     blends = size * bool(recipe.teacher and recipe.photographs)
-    for phase in (1, 2, 3) if has_pd_net else (3,):
+    for phase in (1, 2, 3) if objective.depth_net else (3,):
         objective.phase, (name, share) = phase, _PHASES[phase]
         batches = _batches(run, data, (renders, size - renders, blends) if phase == 3 else (size, 0, 0))
-        optimiser = _optimiser(objective, backbones, *_RATES[recipe.preset])
+        optimiser = _optimiser(objective, backbones, *rates)
         stage = Stage(name, objective, batches, [optimiser], partial(_report, objective, data, held_out))
         run.fit(stage, share, 5 if on_gpu else 10 + 20 * effort)
 
     if run.rank == 0:
         outputs, error_deg = _predict(network, held_out)
-        weights = fit_score(score_features(outputs), error_deg < CLOSE_DEG)
+        weights = weights or fit_score(score_features(outputs), error_deg < CLOSE_DEG)
         objects = tuple(
             ObjectModel(ObjectSpec(label, head, score_weights=weights)) for head, label in enumerate(labels)
         )
