@@ -53,7 +53,7 @@ class Estimate:
     descriptors: Array | None = None
     """What the codebook was searched for, to ask it for other rotations."""
     prior: float = 0.0
-    """The log odds that the detector's score adds to the presence, in deciding what is worth the time."""
+    """The log odds that the detector's score adds to the presence."""
 
     def move(self, change: Array) -> None:
         """Shift the middle and turn about it, by a (6,) change in the camera frame."""

@@ -27,9 +27,10 @@ from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
 _WORTH_REFINING, _WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN, _PLAIN = 1.0, 1.5, 2.0, 2.0, 4.0
-_USUAL_PRESENCE = 2.5  # in a refined box, the pose network's word that counts neither way
+_USUAL_PRESENCE = 4.0  # in a refined box, the pose network's word that counts neither way
 _USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
 _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
+_LOOK_WEIGHT, _PRIOR_WEIGHT = 0.5, 0.25  # beside a fit's 1
 _CREEPING_PX = 0.15
 # Log odds of a fit: one that no restart saves, one that no support saves, and one that needs neither.
 _LOST, _HOPELESS, _GOOD_FIT = -12.0, -2.0, 1.5
@@ -70,10 +71,11 @@ class Confirming:
         fits = [self._raced(start, fit, looks.get(fit)) for start, fit in zip(starts, fits, strict=True)]
         fits = self._settled(fits)
         looks = self._looks(fits, looks)
-        hopeful = [each for each in self._restarted(fits, looks) if each.log_odds > _HOPELESS]
-        looks = self._looks(hopeful, looks)
-        for fit in hopeful:
-            _weigh(fit, _support(fit, looks[fit]) if fit in looks else min(fit.presence - _USUAL_MATCH, 0))
+        fits = self._restarted(fits, looks)
+        hopeful = {fit: start for fit, start in zip(fits, starts, strict=True) if fit.log_odds > _HOPELESS}
+        looks = self._looks(list(hopeful), looks)
+        for fit, start in hopeful.items():
+            _weigh(fit, _support(start, fit, looks[fit]) if fit in looks else min(start.presence - _USUAL_MATCH, 0))
         return [each for each in hopeful if each.is_found]
 
     def _raced(self, start: Estimate, first: Estimate, look: Estimate | None) -> Estimate:
@@ -125,11 +127,11 @@ def _is_plain(candidate: Estimate) -> bool:
     return candidate.presence > _PLAIN and candidate.score > FOUND_SCORE
 
 
-def _support(refined: Estimate, look: Estimate) -> float:
-    """Return the log odds that the pose network adds. Clutter offers many fits, but few that it sees the same way."""
+def _support(start: Estimate, refined: Estimate, look: Estimate) -> float:
+    """Return the log odds that the two networks add. Clutter offers many fits, but few that they see the same way."""
     both_xyzw = rotations.from_matrix(np.array([refined.rotation, look.rotation]))
     apart = min(float(refined.obj.spec.symmetry.angle_deg(*both_xyzw)) / _OTHER_TURN_DEG, 1)
-    return look.presence - _USUAL_PRESENCE - _OTHER_TURN_DOUBT * apart
+    return _LOOK_WEIGHT * (look.presence - _USUAL_PRESENCE - _OTHER_TURN_DOUBT * apart) + _PRIOR_WEIGHT * start.prior
 
 
 def _weigh(estimate: Estimate, support: float) -> None:
