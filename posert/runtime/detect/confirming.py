@@ -26,8 +26,10 @@ from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
-_WORTH_REFINING, _WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN, _PLAIN = 1.0, 1.5, 2.0, 2.0, 4.0
-_USUAL_PRESENCE = 4.0  # in a refined box, the pose network's word that counts neither way
+_WORTH_A_STEP, _WORTH_REFINING, _PLAIN = -1.0, 1.5, 4.0
+_WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN = 0.0, 1.5, 2.0
+_IN_REACH = 0.0
+_USUAL_PRESENCE = 3.5  # in a refined box, the pose network's word that counts neither way
 _USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
 _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
 _LOOK_WEIGHT, _PRIOR_WEIGHT = 0.5, 0.25  # beside a fit's 1
@@ -52,7 +54,7 @@ class Confirming:
         doubtful = [each for each in candidates if each not in plain and _is_open(each, taken)]
         reframed = self.predict.reframed(self.observation, doubtful)
         for each in without_repeats(sorted(reframed, key=_promise, reverse=True)):
-            if _promise(each) > _WORTH_REFINING and _is_open(each, [*known, *found]):
+            if _is_open(each, [*known, *found]) and self._is_worth_refining(each):
                 found += self._found([each])
         newest = [each for each in found if has_twin_beside(each, [*known, *plain, *found])]
         while newest:
@@ -64,6 +66,12 @@ class Confirming:
 
     def _can_reframe(self, estimate: Estimate) -> bool:
         return self.predict.tightens and not is_untrained(estimate.obj)
+
+    def _is_worth_refining(self, candidate: Estimate) -> bool:
+        """A faint candidate gets a single step to show that it is in reach, since most are clutter."""
+        if not _WORTH_A_STEP < _promise(candidate) <= _WORTH_REFINING:
+            return _promise(candidate) > _WORTH_REFINING
+        return self.refine.step(self.observation, [candidate])[0].reach_log_odds > _IN_REACH
 
     def _found(self, starts: Sequence[Estimate]) -> list[Estimate]:
         fits = self.refine(self.observation, starts, STEPS)
