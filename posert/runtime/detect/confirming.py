@@ -27,9 +27,9 @@ from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
 _WORTH_A_STEP, _WORTH_REFINING, _PLAIN = -1.0, 1.5, 4.0
-_WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN = 0.0, 1.5, 2.0
-_IN_REACH = 0.0
-_USUAL_PRESENCE = 3.5  # in a refined box, the pose network's word that counts neither way
+_WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN = 0.0, 2.0, 2.0
+_IN_REACH = 0.0  # log odds that more steps can make a pose right
+_USUAL_PRESENCE = 4.0  # in a refined box, the pose network's word that counts neither way
 _USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
 _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
 _LOOK_WEIGHT, _PRIOR_WEIGHT = 0.5, 0.25  # beside a fit's 1
