@@ -27,7 +27,8 @@ from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
 _WORTH_A_STEP, _WORTH_REFINING, _PLAIN = -1.0, 1.5, 4.0
-_WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN = 0.0, 2.0, 2.0
+_WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN = 1.5, 2.0, 2.0
+_MOST_DOUBTFUL = 3  # of each object, besides clear twins
 _IN_REACH = 0.0  # log odds that more steps can make a pose right
 _USUAL_PRESENCE = 4.0  # in a refined box, the pose network's word that counts neither way
 _USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
@@ -35,7 +36,7 @@ _OTHER_TURN_DEG, _OTHER_TURN_DOUBT = 45.0, 2.0
 _LOOK_WEIGHT, _PRIOR_WEIGHT = 0.5, 0.25  # beside a fit's 1
 _CREEPING_PX = 0.15
 # Log odds of a fit: one that no restart saves, one that no support saves, and one that needs neither.
-_LOST, _HOPELESS, _GOOD_FIT = -12.0, -2.0, 1.5
+_LOST, _HOPELESS, _GOOD_FIT = -8.0, -2.0, 1.5
 
 
 @dataclass(frozen=True)
@@ -50,12 +51,7 @@ class Confirming:
         """Return those that prove to be there. Two may be of one thing."""
         plain = [each for each in candidates if not self._can_reframe(each) or _is_plain(each)]
         found = self._found(plain)
-        taken = [*known, *found]
-        doubtful = [each for each in candidates if each not in plain and _is_open(each, taken)]
-        reframed = self.predict.reframed(self.observation, doubtful)
-        for each in without_repeats(sorted(reframed, key=_promise, reverse=True)):
-            if _is_open(each, [*known, *found]) and self._is_worth_refining(each):
-                found += self._found([each])
+        found += self._among_doubtful([each for each in candidates if each not in plain], [*known, *found])
         newest = [each for each in found if has_twin_beside(each, [*known, *plain, *found])]
         while newest:
             taken = [*known, *found]
@@ -67,11 +63,22 @@ class Confirming:
     def _can_reframe(self, estimate: Estimate) -> bool:
         return self.predict.tightens and not is_untrained(estimate.obj)
 
-    def _is_worth_refining(self, candidate: Estimate) -> bool:
-        """A faint candidate gets a single step to show that it is in reach, since most are clutter."""
-        if not _WORTH_A_STEP < _promise(candidate) <= _WORTH_REFINING:
-            return _promise(candidate) > _WORTH_REFINING
-        return self.refine.step(self.observation, [candidate])[0].reach_log_odds > _IN_REACH
+    def _among_doubtful(self, candidates: Sequence[Estimate], taken: Sequence[Estimate]) -> list[Estimate]:
+        """Try each object's most promising candidate first, since finding it spares most of the others."""
+        waiting = _shortlist([each for each in candidates if _is_open(each, taken)])
+        reframed = [each for each in self.predict.reframed(self.observation, waiting) if _promise(each) > _WORTH_A_STEP]
+        waiting, found = without_repeats(sorted(reframed, key=_promise, reverse=True)), list[Estimate]()
+        while waiting:
+            heads = list({each.obj: each for each in reversed(waiting)}.values())
+            found += self._found(self._in_reach(heads))
+            waiting = [each for each in waiting if each not in heads and _is_open(each, [*taken, *found])]
+        return found
+
+    def _in_reach(self, candidates: Sequence[Estimate]) -> list[Estimate]:
+        """Most faint candidates are clutter, so they get a single step to show that more could make them right."""
+        faint = [each for each in candidates if _promise(each) <= _WORTH_REFINING]
+        steps = dict(zip(faint, self.refine.step(self.observation, faint), strict=True))
+        return [each for each in candidates if each not in steps or steps[each].reach_log_odds > _IN_REACH]
 
     def _found(self, starts: Sequence[Estimate]) -> list[Estimate]:
         fits = self.refine(self.observation, starts, STEPS)
@@ -123,6 +130,15 @@ class Confirming:
 
 def _promise(candidate: Estimate) -> float:
     return candidate.presence + candidate.prior
+
+
+def _shortlist(doubtful: Sequence[Estimate]) -> list[Estimate]:
+    ranked = sorted(doubtful, key=_promise, reverse=True)
+    return [
+        each
+        for row, each in enumerate(ranked)
+        if each.presence > _WORTH_A_TWIN or sum(other.obj is each.obj for other in ranked[:row]) < _MOST_DOUBTFUL
+    ]
 
 
 def _is_open(candidate: Estimate, taken: Sequence[Estimate]) -> bool:

@@ -38,3 +38,16 @@ def test_a_detection_of_a_part_still_finds_the_whole(estimator, shot):
         (candidate,) = pipeline.predict(observation, part[None], np.zeros(1, np.int32), tighten=False)
         (found,) = pipeline.confirm(observation, [replace(candidate, presence=0.0)])
     assert (np.array(error_of(as_pose(found, observation), shot)) < [4, 0.015]).all()
+
+
+def test_the_detectors_belief_decides_which_of_many_faint_candidates_are_tried(estimator, shot):
+    corners = np.array([[0, 0], [0, 420], [580, 0], [580, 420], [70, 0]])
+    boxes = np.vstack([np.hstack([corners, corners + 55.0]), shot.box])
+    observation = estimator.observe(shot.image, CAMERA, None)
+    with estimator.pipeline() as pipeline:
+        faint = [
+            replace(e, presence=0.0) for e in pipeline.predict(observation, boxes, np.zeros(6, "i4"), tighten=False)
+        ]
+        (found,) = pipeline.confirm(observation, [*faint[:-1], replace(faint[-1], prior=1.0)])
+        assert not pipeline.confirm(observation, [*faint[:-1], replace(faint[-1], prior=-1.0)])
+    assert (np.array(error_of(as_pose(found, observation), shot)) < [4, 0.015]).all()
