@@ -55,7 +55,7 @@ class Confirming:
         newest = [each for each in found if has_twin_beside(each, [*known, *plain, *found])]
         while newest:
             taken = [*known, *found]
-            fits = self._found(neighbours(newest, taken, self.observation))
+            fits = self._found(neighbours(newest, taken, self.observation), are_guesses=True)
             newest = without_repeats([each for each in fits if is_packed_with(each, taken)])
             found += newest
         return found
@@ -80,8 +80,12 @@ class Confirming:
         steps = dict(zip(faint, self.refine.step(self.observation, faint), strict=True))
         return [each for each in candidates if each not in steps or steps[each].reach_log_odds > _IN_REACH]
 
-    def _found(self, starts: Sequence[Estimate]) -> list[Estimate]:
+    def _found(self, starts: Sequence[Estimate], *, are_guesses: bool = False) -> list[Estimate]:
+        """A guess that fails gets no second try: beside its twin, the pose network sees the object anyway."""
         fits = self.refine(self.observation, starts, STEPS)
+        if are_guesses:
+            rows = [row for row, fit in enumerate(fits) if fit.is_found]
+            starts, fits = [starts[row] for row in rows], [fits[row] for row in rows]
         looks = self._looks(fits, {})
         fits = [self._raced(start, fit, looks.get(fit)) for start, fit in zip(starts, fits, strict=True)]
         fits = self._settled(fits)
