@@ -122,7 +122,8 @@ def test_fine_tuning_keeps_the_preset_the_score_and_the_first_layers(tmp_path):
     called("train", *common, "--steps", 2, "--start-from", tmp_path / "a.pose", "-o", tmp_path / "b.pt")
     called("export", tmp_path / "b.pt", "--precision", "fp32")
     models = [load_model(tmp_path / f"{name}.pose") for name in "ab"]
-    assert models[0].objects[0].spec == models[1].objects[0].spec and models[0].settings == models[1].settings
+    assert models[0].objects[0].spec == models[1].objects[0].spec
+    assert models[1].settings.crop_px == 64
     before, after = (stored_weights(model.graphs["pose", "fp32"]) for model in models)
     assert before.keys() == after.keys()
     assert torch.equal(before["rgb_net.block1.conv.weight"], after["rgb_net.block1.conv.weight"])

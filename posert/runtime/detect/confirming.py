@@ -141,13 +141,13 @@ def _shortlist(doubtful: Sequence[Estimate]) -> list[Estimate]:
     return [
         each
         for row, each in enumerate(ranked)
-        if each.presence > _WORTH_A_TWIN or sum(other.obj is each.obj for other in ranked[:row]) < _MOST_DOUBTFUL
+        if _promise(each) > _WORTH_A_TWIN or sum(other.obj is each.obj for other in ranked[:row]) < _MOST_DOUBTFUL
     ]
 
 
 def _is_open(candidate: Estimate, taken: Sequence[Estimate]) -> bool:
     """Say whether a doubtful candidate is in a free place, and clear enough if its object is found already."""
-    is_wanted = candidate.presence > _WORTH_A_TWIN or all(candidate.obj is not other.obj for other in taken)
+    is_wanted = _promise(candidate) > _WORTH_A_TWIN or all(candidate.obj is not other.obj for other in taken)
     return is_wanted and not any(is_repeat(candidate, other) for other in taken)
 
 

@@ -79,8 +79,7 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
     grouped = [[sample for sample in samples if sample.label == label] for label in labels]
     _log.info("%d objects in %d categories: %s", len(samples), len(labels), ", ".join(labels))
 
-    teacher, framing = _teacher(recipe.teacher, labels, run.device) if recipe.teacher else (None, _FRAMING)
-    weights = None
+    teacher, framing, weights = None, _FRAMING, None
     if recipe.start_from:
         network, start = fine_tuning.reopened(recipe.start_from, labels)
         # It may have trained on what is now held out, and a score fitted to that would be too sure.
@@ -89,6 +88,8 @@ def train_viewpoint(recipe: ViewpointRecipe, budget: Budget, output: Path, start
     else:
         network = ViewpointNet(len(labels), recipe.preset, recipe.rgb_net, has_pd_net)
         rates, render_share = _RATES[recipe.preset], _RENDER_SHARE
+    if recipe.teacher:
+        teacher, framing = _teacher(recipe.teacher, labels, run.device)
     objective = ViewpointObjective(network, len(labels), adaptation, teacher)
     backbones = [module for module in objective.modules() if isinstance(module, Backbone)]
     for backbone in backbones if recipe.pretrained and not recipe.start_from else ():

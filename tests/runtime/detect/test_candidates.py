@@ -6,6 +6,7 @@ import pytest
 from posert.geometry import rotations
 from posert.render.scene import draw_scene
 from posert.runtime.detect.detector import OwnDetector
+from posert.runtime.predict.predictor import Predictor
 from posert.runtime.results import as_pose
 from tests.world import CAMERA, background, box_renderer, error_of
 
@@ -51,3 +52,15 @@ def test_the_detectors_belief_decides_which_of_many_faint_candidates_are_tried(e
         (found,) = pipeline.confirm(observation, [*faint[:-1], replace(faint[-1], prior=1.0)])
         assert not pipeline.confirm(observation, [*faint[:-1], replace(faint[-1], prior=-1.0)])
     assert (np.array(error_of(as_pose(found, observation), shot)) < [4, 0.015]).all()
+
+
+def test_a_twin_that_only_the_detector_is_sure_of_is_found_too(estimator, monkeypatch):
+    turn = rotations.to_matrix(rotations.from_angles(np.array([20.0, 25, 10])))
+    scene = draw_scene([(box_renderer(), turn, np.array([x, 0, 0.6])) for x in (-0.15, 0.15)], CAMERA, background(0))
+    monkeypatch.setattr(Predictor, "reframed", lambda self, observation, estimates: list(estimates))
+    observation = estimator.observe(scene.image_bgr, CAMERA, None)
+    with estimator.pipeline() as pipeline:
+        doubtful = [
+            replace(each, presence=0.0, prior=3.0) for each in pipeline.detect(observation) if each.presence > 3
+        ]
+        assert len(pipeline.confirm(observation, doubtful)) == 2
