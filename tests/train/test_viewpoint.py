@@ -5,6 +5,7 @@ import onnxruntime
 import pytest
 import torch
 import trimesh
+from msgspec.structs import replace
 from torch.utils.flop_counter import FlopCounterMode
 
 from posert import InputError, PoseEstimator
@@ -124,6 +125,7 @@ def test_fine_tuning_keeps_the_preset_the_score_and_the_first_layers(tmp_path):
     models = [load_model(tmp_path / f"{name}.pose") for name in "ab"]
     assert models[0].objects[0].spec == models[1].objects[0].spec
     assert models[1].settings.crop_px == 64
+    assert replace(models[0].settings, verdicts=()) == replace(models[1].settings, verdicts=())  # those hold timings
     before, after = (stored_weights(model.graphs["pose", "fp32"]) for model in models)
     assert before.keys() == after.keys()
     assert torch.equal(before["rgb_net.block1.conv.weight"], after["rgb_net.block1.conv.weight"])
