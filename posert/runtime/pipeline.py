@@ -1,6 +1,6 @@
 """The stages of a frame, put together: detect, predict, place and refine."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,14 +11,14 @@ from posert.geometry import boxes
 from posert.model.model import Model, ObjectModel
 from posert.runtime.detect.blobs import search_blobs
 from posert.runtime.detect.confirming import Confirming
-from posert.runtime.detect.detector import CANDIDATE_SCORE, Finder
+from posert.runtime.detect.detector import CANDIDATE_SCORE, Candidates, Finder, OwnDetector
 from posert.runtime.detect.ghosts import is_ghost
 from posert.runtime.detect.shape_search import search_shapes
 from posert.runtime.estimate import FOUND_SCORE, Estimate
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
-from posert.runtime.predict.shortlist import rematched
+from posert.runtime.predict.shortlist import is_untrained, rematched
 from posert.runtime.refine.hypotheses import (
     LONG_RACE,
     STEPS,
@@ -29,7 +29,7 @@ from posert.runtime.refine.hypotheses import (
     search_around,
 )
 from posert.runtime.refine.refiner import Refiner
-from posert.runtime.repeats import without_repeats
+from posert.runtime.repeats import is_repeat, without_repeats
 
 _WORTH_A_LOOK = -3.5  # log odds of presence, with the detector's prior
 _DETECTOR_WEIGHT = 3.0  # a box on a part of an object may be clear to the detector alone
@@ -46,11 +46,35 @@ class Pipeline:
     refine: Refiner | None
     sought: Sequence[ObjectModel] = ()
     """The objects that no detector knows, and that are found by their shapes."""
+    searches_twice: bool = True
 
     def search(self, observation: Observation) -> list[Estimate]:
         """Return the objects that the detector and their shapes lead to, best first."""
         leads = search_shapes(self.refine, observation, self.sought) if self.refine else []
-        return self.confirm(observation, [*self.detect(observation), *leads])
+        candidates = self.detect(observation)
+        found = self.confirm(observation, [*candidates, *leads])
+        return _by_score([*found, *self.search_again(observation, candidates, found)])
+
+    def search_again(
+        self, observation: Observation, candidates: Sequence[Estimate], taken: Sequence[Estimate]
+    ) -> list[Estimate]:
+        """Look by other means for the trained objects that are not `taken`, once their `candidates` have failed.
+
+        The detector errs differently on the frame upside down, and templates err differently from the pose network.
+        """
+        trained = [obj for obj in self.model.objects if obj.shape and obj not in self.sought and not is_untrained(obj)]
+        missing = set(trained) - {each.obj for each in taken}
+        if not (missing and self.searches_twice and self.refine and observation.camera and self.predict.tightens):
+            return []
+        confirming, turned = Confirming(self.predict, self.refine, observation), list[Estimate]()
+        if isinstance(self.find, OwnDetector) and self.model.settings.second_look == "turned":
+            detected = self.find(observation.frame_bgr, turned=True)
+            wanted = np.array([self.model.objects[index] in missing for index in detected.objects.tolist()], bool)
+            turned = self._posed(observation, Candidates(*(column[wanted] for column in detected)), renames=False)
+        found = confirming(turned, taken)
+        missing -= {each.obj for each in found}
+        found += confirming.by_templates([e for e in (*candidates, *turned) if e.obj in missing], [*taken, *found])
+        return without_repeats([e for e in _by_score(found) if not any(is_repeat(e, other) for other in taken)])
 
     def confirm(
         self, observation: Observation, candidates: Sequence[Estimate], known: Sequence[Estimate] = ()
@@ -65,7 +89,7 @@ class Pipeline:
         if self.refine and observation.is_grey:  # grey on grey is too faint for the detector
             shaped = [obj for obj in self.model.objects if obj.shape]
             found += search_blobs(self.refine, observation, shaped, [*known, *found])
-        found = without_repeats(sorted((each for each in found if each.is_found), key=lambda each: -each.score))
+        found = without_repeats(_by_score(each for each in found if each.is_found))
         return [e for row, e in enumerate(found) if not (e.obj in self.sought and is_ghost(e, [*known, *found[:row]]))]
 
     def in_boxes(
@@ -104,13 +128,16 @@ class Pipeline:
                 "This model has no detector. Pass boxes (boxes_xyxy=, or --boxes CSV), "
                 "or a DETR or YOLO ONNX export that finds them (detector=, or --detector FILE)."
             )
-        boxes_xyxy, objects, scores = self.find(observation.frame_bgr)
+        return self._posed(observation, self.find(observation.frame_bgr))
+
+    def _posed(self, observation: Observation, detected: Candidates, *, renames: bool = True) -> list[Estimate]:
+        boxes_xyxy, objects, scores = detected
         if not self.predict.tightens:  # then it cannot tell an object from clutter either
             estimates = self.predict(observation, boxes_xyxy, objects, tighten=False)
             return [
                 replace(e, score=e.score * s, presence=20.0) for e, s in zip(estimates, scores.tolist(), strict=True)
             ]
-        glances = self.predict(observation, boxes_xyxy, None, tighten=True, flips=False)
+        glances = self.predict(observation, boxes_xyxy, None if renames else objects, tighten=True, flips=False)
         for row, glance in enumerate(glances):
             boxes_xyxy[row] = glance.box_xyxy
             objects[row] = (
@@ -142,3 +169,7 @@ class Pipeline:
 
     def _can_refine(self, estimate: Estimate) -> bool:
         return self.refine is not None and estimate.centre_m is not None
+
+
+def _by_score(estimates: Iterable[Estimate]) -> list[Estimate]:
+    return sorted(estimates, key=lambda each: -each.score)

@@ -1,7 +1,7 @@
 """Deciding which candidates are there. Those in plain view go first, and only then is time spent on the doubtful."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from posert.arrays import logit, sigmoid
 from posert.geometry import rotations
 from posert.runtime.detect.packing import has_twin_beside, is_packed_with, neighbours
 from posert.runtime.estimate import FOUND_SCORE, Estimate
+from posert.runtime.match.in_box import match_box
 from posert.runtime.observation import Observation
 from posert.runtime.predict.placement import outline_box
 from posert.runtime.predict.predictor import Predictor
@@ -18,17 +19,20 @@ from posert.runtime.refine.hypotheses import (
     QUICK_RACE,
     STEPS,
     best_of,
+    by_reach,
     explains,
     is_partly_hidden,
     succeeding,
+    winner,
 )
 from posert.runtime.refine.refiner import Refiner
 from posert.runtime.repeats import is_repeat, without_repeats
 
 # Log odds of presence. These only decide what is worth the time; the score decides what is found.
-_WORTH_A_STEP, _WORTH_REFINING, _PLAIN = -1.0, 1.5, 4.0
+_WORTH_A_STEP, _WORTH_MATCHING, _WORTH_REFINING, _PLAIN = -1.0, 0.0, 1.5, 4.0
 _WORTH_A_RESTART, _WORTH_RACING, _WORTH_A_TWIN = 1.5, 2.0, 2.0
 _MOST_DOUBTFUL = 3  # of each object, besides clear twins
+_MATCHES, _FINALISTS = 8, 2  # the templates' starts that get a step, and those that get more
 _IN_REACH = 0.0  # log odds that more steps can make a pose right
 _USUAL_PRESENCE = 4.0  # in a refined box, the pose network's word that counts neither way
 _USUAL_MATCH = 0.5  # the same for the templates' word on an untrained object
@@ -60,6 +64,19 @@ class Confirming:
             found += newest
         return found
 
+    def by_templates(self, failed: Sequence[Estimate], taken: Sequence[Estimate]) -> list[Estimate]:
+        """Try each object's most promising candidate again, from the templates' starts in its box."""
+        ranked = sorted((e for e in failed if _promise(e) > _WORTH_MATCHING and _is_open(e, taken)), key=_promise)
+        starts: dict[Estimate, Estimate] = {}
+        for candidate in {each.obj: each for each in ranked}.values():
+            matches = match_box(self.observation, [candidate.obj], candidate.box_xyxy, _MATCHES)
+            racing = [e for e in by_reach(self.refine.step(self.observation, matches)) if e.reach_log_odds > _IN_REACH]
+            if fits := self.refine(self.observation, racing[:_FINALISTS], STEPS - 1):
+                starts[replace(winner(self.observation, fits, candidate.box_xyxy), presence=candidate.presence)] = (
+                    candidate
+                )
+        return self._weighed(starts, {})
+
     def _can_reframe(self, estimate: Estimate) -> bool:
         return self.predict.tightens and not is_untrained(estimate.obj)
 
@@ -90,8 +107,11 @@ class Confirming:
         fits = [self._raced(start, fit, looks.get(fit)) for start, fit in zip(starts, fits, strict=True)]
         fits = self._settled(fits)
         looks = self._looks(fits, looks)
-        fits = self._restarted(fits, looks)
-        hopeful = {fit: start for fit, start in zip(fits, starts, strict=True) if fit.log_odds > _HOPELESS}
+        return self._weighed(dict(zip(self._restarted(fits, looks), starts, strict=True)), looks)
+
+    def _weighed(self, starts: Mapping[Estimate, Estimate], looks: dict[Estimate, Estimate]) -> list[Estimate]:
+        """Take each fit with the candidate that it came from, and return those that are found with their support."""
+        hopeful = {fit: start for fit, start in starts.items() if fit.log_odds > _HOPELESS}
         looks = self._looks(list(hopeful), looks)
         for fit, start in hopeful.items():
             _weigh(fit, _support(start, fit, looks[fit]) if fit in looks else min(start.presence - _USUAL_MATCH, 0))

@@ -27,11 +27,13 @@ def sampler_inputs(frame: Frame, camera: Camera, count: int) -> dict[str, Array]
     return {"lens": lens_of(camera)[None].repeat(count, 0), "layout": layout_of(frame)[None].repeat(count, 0)}
 
 
-def letterbox_inputs(frame: Frame, size_wh: tuple[int, int]) -> dict[str, Array]:
-    """Return the one crop that is the frame's letterbox."""
+def letterbox_inputs(frame: Frame, size_wh: tuple[int, int], turned: bool = False) -> dict[str, Array]:
+    """Return the one crop that is the frame's letterbox, or that upside down."""
     height, width = frame.shape[:2]
     x, y = np.divide((width, height), fitted_size(frame.shape, size_wh)[0])
     rays = np.array([[[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2], [0, 0, 1]]], np.float32)
+    if turned:
+        rays @= np.array([[-1, 0, size_wh[0] - 1], [0, -1, size_wh[1] - 1], [0, 0, 1]], np.float32)
     return {"rays": rays, **sampler_inputs(frame, PIXELS, 1)}
 
 
@@ -66,8 +68,8 @@ class DetectorStage:
     stage: Stage
     size_wh: tuple[int, int]
 
-    def __call__(self, frame: Frame) -> Mapping[str, Array]:
-        return self.stage(frame, letterbox_inputs(frame, self.size_wh))
+    def __call__(self, frame: Frame, turned: bool) -> Mapping[str, Array]:
+        return self.stage(frame, letterbox_inputs(frame, self.size_wh, turned))
 
 
 @dataclass(frozen=True)

@@ -33,22 +33,24 @@ def best_of(
     hint_xyxy: Array,
     rounds: Sequence[int] = QUICK_RACE,
 ) -> Estimate:
-    """Race other starts for one box against an estimate that is refined already.
-
-    Where two different poses both fit, the winner's score is only its share.
-    """
+    """Race other starts for one box against an estimate that is refined already."""
     racing = refiner.step(observation, _distinct([refined, *others], len(others) + 1)[1:])
     for count in rounds:
-        racing = _distinct(_by_promise(racing), count)
+        racing = _distinct(by_reach(racing), count)
         close = [each for each in racing if each.reach_log_odds > racing[0].reach_log_odds - _BEHIND]
         racing = refiner.go_on(observation, close)
-    outlines, hint = np.array([outline_box(each, observation) for each in (refined, *racing)]), hint_xyxy[None]
+    return winner(observation, [refined, *racing], hint_xyxy)
+
+
+def winner(observation: Observation, fits: Sequence[Estimate], hint_xyxy: Array) -> Estimate:
+    """Return the best of some fits in one box. Where two different poses both fit, its score is only its share."""
+    outlines, hint = np.array([outline_box(each, observation) for each in fits]), hint_xyxy[None]
     # Among poses that fit about as well, the one that fills the box is the likelier.
     losses = _BOX_WEIGHT * np.maximum(_USUAL_IOU - boxes.iou(hint, outlines)[0], 0)
     in_box = boxes.covered(hint, outlines)[0] > _LEAST_COVERED
-    loss = dict(compress(zip((refined, *racing), losses.tolist(), strict=True), in_box))
+    loss = dict(compress(zip(fits, losses.tolist(), strict=True), in_box))
     if not loss:
-        return replace(refined, score=0.0, fit=refined.fit and refined.fit._replace(log_odds=-20.0))
+        return replace(fits[0], score=0.0, fit=fits[0].fit and fits[0].fit._replace(log_odds=-20.0))
     best, *rivals = _distinct(sorted(loss, key=lambda each: loss[each] - each.log_odds), len(loss))
     odds = [math.exp(each.log_odds - max(loss[each] - loss[best], 0)) for each in (best, *rivals)]
     best.score = odds[0] / (1 + sum(odds))
@@ -72,7 +74,7 @@ def search_around(
         return refined
     ring_m = _RING.dot(rotations.facing(start.centre_m).T) * start.obj.shape.radius_m
     racing = refiner.step(observation, [replace(start, centre_m=start.centre_m + shift_m) for shift_m in ring_m])
-    racing = refiner(observation, _by_promise(racing)[:2], steps)
+    racing = refiner(observation, by_reach(racing)[:2], steps)
     return max(refined, *racing, key=lambda each: each.log_odds)
 
 
@@ -111,5 +113,6 @@ def _distinct(ranked: Sequence[Estimate], count: int) -> list[Estimate]:
     return kept
 
 
-def _by_promise(racing: Sequence[Estimate]) -> list[Estimate]:
+def by_reach(racing: Sequence[Estimate]) -> list[Estimate]:
+    """Sort fits by the odds that more steps can make them right, best first."""
     return sorted(racing, key=lambda each: -each.reach_log_odds)

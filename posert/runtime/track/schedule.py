@@ -21,6 +21,7 @@ class Schedule:
     def __init__(self, detect_every: int) -> None:
         self._every, self._frame = detect_every, 0
         self._due_at = self._searched_at = self._swept_at = 0
+        self._again_at = detect_every + 1  # not in the first frame, which even a live source waits for
         self._given: Boxes | None = None
         self._was_given_boxes = False
         self._sought_at: dict[ObjectModel, int] = {}
@@ -55,9 +56,10 @@ class Schedule:
             given, self._given = self._given, None
             return Query(known, missing, given) if len(given.boxes_xyxy) else None
         detect = pipeline.find is not None or not self._was_given_boxes
-        return Query(
-            known, missing, None, detect, self._sought(pipeline.sought, known), self._doubted(states, measured)
-        )
+        if again := detect and self._frame >= self._again_at:
+            self._again_at = self._frame + _SELDOM * self._every
+        sought, doubted = self._sought(pipeline.sought, known), self._doubted(states, measured)
+        return Query(known, missing, None, detect, sought, doubted, again)
 
     def _sought(self, untrained: Sequence[ObjectModel], known: Sequence[Estimate]) -> Sequence[ObjectModel]:
         """Each untrained object costs a search of its own, so while anything is tracked they take turns."""

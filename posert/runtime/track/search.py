@@ -41,6 +41,8 @@ class Query(NamedTuple):
     """The untrained objects to look for by their shapes."""
     doubted: Sequence[Estimate] = ()
     """The tracks to check against the codebook, so that a wrong side does not last."""
+    again: bool = False
+    """Whether to make the second search, for the trained objects that are neither known nor detected."""
 
 
 def search(pipeline: Pipeline, observation: Observation, query: Query) -> list[Estimate]:
@@ -76,6 +78,8 @@ def _anywhere(pipeline: Pipeline, observation: Observation, query: Query) -> lis
     if pipeline.refine:
         candidates += search_shapes(pipeline.refine, observation, query.sought, query.known)
     found = pipeline.confirm(observation, candidates, query.known)
+    if query.again:
+        found += pipeline.search_again(observation, candidates, [*query.known, *found])
     asked = [each for each in query.doubted if not any(each.obj is f.obj and is_repeat(each, f) for f in found)]
     if not asked:
         return found
