@@ -33,6 +33,7 @@ from posert.runtime.repeats import is_repeat, without_repeats
 
 _WORTH_A_LOOK = -3.5  # log odds of presence, with the detector's prior
 _DETECTOR_WEIGHT = 3.0  # a box on a part of an object may be clear to the detector alone
+_SECOND_DOUBT = 0.7  # log odds: twice the tries would let in twice the clutter
 _SURE_SCORE = 0.9
 
 
@@ -66,7 +67,7 @@ class Pipeline:
         missing = set(trained) - {each.obj for each in taken}
         if not (missing and self.searches_twice and self.refine and observation.camera and self.predict.tightens):
             return []
-        confirming, turned = Confirming(self.predict, self.refine, observation), list[Estimate]()
+        confirming, turned = Confirming(self.predict, self.refine, observation, _SECOND_DOUBT), list[Estimate]()
         if isinstance(self.find, OwnDetector) and self.model.settings.second_look == "turned":
             detected = self.find(observation.frame_bgr, turned=True)
             wanted = np.array([self.model.objects[index] in missing for index in detected.objects.tolist()], bool)

@@ -50,6 +50,8 @@ class Confirming:
     predict: Predictor
     refine: Refiner
     observation: Observation
+    doubt: float = 0.0
+    """Log odds against each of its fits."""
 
     def __call__(self, candidates: Sequence[Estimate], known: Sequence[Estimate]) -> list[Estimate]:
         """Return those that prove to be there. Two may be of one thing."""
@@ -114,7 +116,8 @@ class Confirming:
         hopeful = {fit: start for fit, start in starts.items() if fit.log_odds > _HOPELESS}
         looks = self._looks(list(hopeful), looks)
         for fit, start in hopeful.items():
-            _weigh(fit, _support(start, fit, looks[fit]) if fit in looks else min(start.presence - _USUAL_MATCH, 0))
+            support = _support(start, fit, looks[fit]) if fit in looks else min(start.presence - _USUAL_MATCH, 0)
+            _weigh(fit, support - self.doubt)
         return [each for each in hopeful if each.is_found]
 
     def _raced(self, start: Estimate, first: Estimate, look: Estimate | None) -> Estimate:
