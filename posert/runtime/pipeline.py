@@ -13,6 +13,7 @@ from posert.runtime.detect.blobs import search_blobs
 from posert.runtime.detect.confirming import Confirming
 from posert.runtime.detect.detector import CANDIDATE_SCORE, Candidates, Finder, OwnDetector
 from posert.runtime.detect.ghosts import is_ghost
+from posert.runtime.detect.other_views import detect_in_other_views
 from posert.runtime.detect.shape_search import search_shapes
 from posert.runtime.estimate import FOUND_SCORE, Estimate
 from posert.runtime.observation import Observation
@@ -61,7 +62,7 @@ class Pipeline:
     ) -> list[Estimate]:
         """Look by other means for the trained objects that are not `taken`, once their `candidates` have failed.
 
-        The detector errs differently on the frame upside down, and templates err differently from the pose network.
+        The detector errs differently on other views of the frame, and templates err differently from the pose network.
         """
         trained = [obj for obj in self.model.objects if obj.shape and obj not in self.sought and not is_untrained(obj)]
         missing = set(trained) - {each.obj for each in taken}
@@ -69,9 +70,9 @@ class Pipeline:
             return []
         confirming, turned = Confirming(self.predict, self.refine, observation, _SECOND_DOUBT), list[Estimate]()
         if isinstance(self.find, OwnDetector) and self.model.settings.second_look == "turned":
-            detected = self.find(observation.frame_bgr, turned=True)
+            detected = detect_in_other_views(self.find, observation)
             wanted = np.array([self.model.objects[index] in missing for index in detected.objects.tolist()], bool)
-            turned = self._posed(observation, Candidates(*(column[wanted] for column in detected)), renames=False)
+            turned = self._posed(observation, detected.where(wanted), renames=False)
         found = confirming(turned, taken)
         missing -= {each.obj for each in found}
         found += confirming.by_templates([e for e in (*candidates, *turned) if e.obj in missing], [*taken, *found])

@@ -24,6 +24,10 @@ class Candidates(NamedTuple):
     objects: Array
     scores: Array
 
+    def where(self, marks: Array) -> "Candidates":
+        """Return the marked rows."""
+        return Candidates(*(column[marks] for column in self))
+
 
 Finder = Callable[[Frame], Candidates]
 
@@ -56,7 +60,7 @@ class OwnDetector:
         is_better_twin = (objects[:, None] == objects) & (scores[:, None] < scores)
         is_worth_trying = (is_better_twin.sum(1) < _FAINT_TRIES) & ~is_better_twin.dot(scores > _CLEAR_SCORE)
         kept = (scores > CANDIDATE_SCORE) | is_worth_trying
-        return Candidates(boxes[kept].astype(float) / scale, objects[kept], scores[kept])
+        return Candidates(boxes.astype(float) / scale, objects, scores).where(kept)
 
     def _on_host(self, frame_bgr: Frame, turned: bool) -> Mapping[str, Array]:
         canvas, _ = letterbox(np.asarray(frame_bgr), self._size_wh)

@@ -100,10 +100,12 @@ def test_a_large_crop_is_as_near_the_true_average_as_the_hosts():
 
 
 @pytest.mark.parametrize(("width", "height", "most"), [(320, 240, 0.3), (1280, 720, 2), (333, 501, 2), (50, 30, 2)])
-def test_the_letterbox_matches_at_any_size(width, height, most):
+@pytest.mark.parametrize("turned", [False, True])
+def test_the_letterbox_matches_at_any_size(width, height, most, turned):
     frame = cv2.resize(background(), (width, height), interpolation=cv2.INTER_AREA)
-    found = started(crop_graph, 160, 120)(stages.letterbox_inputs(frame, (160, 120)) | frame_words(frame))["images"]
-    assert apart(found[0], letterbox(frame, (160, 120))[0]).mean() < most
+    inputs = stages.letterbox_inputs(frame, (160, 120), turned) | frame_words(frame)
+    found = started(crop_graph, 160, 120)(inputs)["images"]
+    assert apart(np.rot90(found[0], 2 * turned), letterbox(frame, (160, 120))[0]).mean() < most
 
 
 def assert_same_step(path, observation, starts):
