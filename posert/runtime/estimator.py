@@ -35,7 +35,8 @@ class PoseEstimator:
     `model` is a `.pose` file, or None for the built-in one. `backend` is auto, tensorrt, cuda, openvino or cpu;
     `precision` is auto, fp32, fp16 or int8; `search` is auto, faiss-cpu, faiss-gpu or graph.
     `threads` limits the CPU backends. `detector` is a DETR or YOLO `.onnx` file to find boxes with, and
-    `detector_classes` maps its classes to the model's labels. `looks=1` turns off flip averaging.
+    `detector_classes` maps its classes to the model's labels. `looks=1` turns off flip averaging, and the
+    second search for objects that were not found.
     Without `refine`, a descriptor model gives the rotation of the nearest codebook entry as it is.
     `refiner` is a `.pose` file from `pose-train refiner`, to use instead of the built-in one.
     """

@@ -49,6 +49,7 @@ class Pipeline:
     sought: Sequence[ObjectModel] = ()
     """The objects that no detector knows, and that are found by their shapes."""
     searches_twice: bool = True
+    """Whether `search_again` does anything."""
 
     def search(self, observation: Observation) -> list[Estimate]:
         """Return the objects that the detector and their shapes lead to, best first."""

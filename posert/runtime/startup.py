@@ -183,10 +183,9 @@ def start_pipeline(model: Model, options: Options, resources: ExitStack) -> Star
         comparer = on_device or _overlapping(refiner, network, options.threads or default_threads(), resources)
         refine = Refiner(network.runner, refiner.settings.calibration, comparer)
     sought = [obj for obj in model.objects if obj.shape and obj.spec.detector_class is None]
+    sought = sought if refine and options.detector is None else []
     return Started(
-        Pipeline(
-            model, find, predict, refine, sought if refine and options.detector is None else (), options.looks > 1
-        ),
+        Pipeline(model, find, predict, refine, sought, searches_twice=options.looks > 1),
         pose.backend,
         pose.precision,
         "graph" if look and searches else search.name if search else None,
