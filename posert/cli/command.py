@@ -89,7 +89,7 @@ runtime_options = options(
     click.option("--backend", type=click.Choice(BACKEND_NAMES), default="auto"),
     click.option("--precision", type=click.Choice(PRECISIONS), default="auto"),
     click.option("--threads", type=click.IntRange(1), help="CPU threads for the networks; by default all, up to 8."),
-    click.option("--looks", type=click.IntRange(1, 2), default=2, help="1 turns off flip averaging and the second search."),
+    click.option("--looks", type=click.IntRange(1, 2), default=2, help="1: no flip averaging, and no second search."),
     click.option("--detector", type=EXISTING, help="A DETR or YOLO ONNX file to find boxes with."),
     click.option(
         "--detector-class",
