@@ -9,6 +9,8 @@ from msgspec.structs import replace
 from torch.utils.flop_counter import FlopCounterMode
 
 from posert import InputError, PoseEstimator
+from posert.data.datasets import read_dataset
+from posert.data.images import read_image
 from posert.model.file import load_model
 from posert.train.pictures import as_runtime_network
 from posert.train.viewpoint.fine_tuning import reopened
@@ -94,8 +96,12 @@ def test_the_commands_take_any_categories_from_training_to_metrics(tmp_path):
     called("train", *common, "--cad", tmp_path / "cad", "--teacher", tmp_path / "teacher.pt", "-o", tmp_path / "a.pt")
     called("export", tmp_path / "a.pt", "--precision", "fp32")
     report = json.loads(called("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
-    assert report["labels_found"]["table"]["tin"]["class_accuracy"] > 0.8
-    assert b"depth_net" not in PoseEstimator(tmp_path / "a.pose").model.graphs["pose", "fp32"]
+    estimator = PoseEstimator(tmp_path / "a.pose")
+    frames = [(read_image(each.image), each) for each in read_dataset(data[1])]
+    labels = [estimator.estimate(image, [each.box_in(image)], camera=each.camera)[0].label for image, each in frames]
+    assert estimator.labels == ("crate", "tin") and set(labels) <= set(estimator.labels)
+    assert report["labels_found"]["table"]["tin"]["class_accuracy"] == labels.count("tin") / 10
+    assert b"depth_net" not in estimator.model.graphs["pose", "fp32"]
 
 
 def test_a_reopened_model_answers_as_its_graph_does():

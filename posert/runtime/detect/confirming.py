@@ -74,9 +74,8 @@ class Confirming:
             matches = match_box(self.observation, [candidate.obj], candidate.box_xyxy, _MATCHES)
             racing = [e for e in by_reach(self.refine.step(self.observation, matches)) if e.reach_log_odds > _IN_REACH]
             if fits := self.refine(self.observation, racing[:_FINALISTS], STEPS - 1):
-                starts[replace(winner(self.observation, fits, candidate.box_xyxy), presence=candidate.presence)] = (
-                    candidate
-                )
+                best = winner(self.observation, fits, candidate.box_xyxy)
+                starts[replace(best, presence=candidate.presence)] = candidate
         return self._weighed(starts, {})
 
     def _can_reframe(self, estimate: Estimate) -> bool:
