@@ -21,7 +21,7 @@ class Schedule:
     def __init__(self, detect_every: int) -> None:
         self._every, self._frame = detect_every, 0
         self._due_at = self._searched_at = self._swept_at = 0
-        self._again_at = detect_every + 1  # not in the first frame, which even a live source waits for
+        self._again_at = 2 * detect_every + 1  # the quick search gets a few tries first
         self._given: Boxes | None = None
         self._was_given_boxes = False
         self._sought_at: dict[ObjectModel, int] = {}

@@ -58,4 +58,4 @@ def test_the_tracker_searches_again_but_seldom(estimator, shot, blind_when_uprig
     monkeypatch.setattr(Pipeline, "search_again", lambda *arguments: calls.append(1) or search_again(*arguments))
     tracker = Tracker(estimator, detect_every=2)
     counts = [len(tracker.update(shot.image, CAMERA, index / 30)) for index in range(22)]
-    assert counts == [0] * 2 + [1] * 20 and len(calls) == 2
+    assert counts == [0] * 4 + [1] * 18 and len(calls) == 2
