@@ -97,7 +97,7 @@ def test_the_lmo_model_keeps_its_documented_accuracy(tmp_path):
     given, found = (report[mode]["table"]["(all)"] for mode in ("labels_given", "detected"))
     assert given["median_deg"] <= 5.5 and given["under_20"] >= 0.91 and given["translation_share"] <= 0.016
     assert given["sure"] >= 0.6 and given["right_if_sure"] >= 0.9
-    assert found["recall"] >= 0.82 and report["detected"]["precision"] >= 0.95 and found["under_20"] >= 0.77
+    assert found["recall"] >= 0.87 and report["detected"]["precision"] >= 0.95 and found["under_20"] >= 0.83
     row = (tmp_path / "bop.csv").read_text().splitlines()[1].split(",")
     assert (row[0], len(row[4].split()), 500 < float(row[5].split()[2]) < 1500) == ("2", 9, True)
 
