@@ -96,6 +96,7 @@ def test_the_commands_take_any_categories_from_training_to_metrics(tmp_path):
     called("train", *common, "--cad", tmp_path / "cad", "--teacher", tmp_path / "teacher.pt", "-o", tmp_path / "a.pt")
     called("export", tmp_path / "a.pt", "--precision", "fp32")
     report = json.loads(called("eval", tmp_path / "a.pose", "--data", data[1], "--json").stdout)
+    assert report["labels_found"]["table"]["tin"]["class_accuracy"] > 0.8
     estimator = PoseEstimator(tmp_path / "a.pose")
     frames = [(read_image(each.image), each) for each in read_dataset(data[1])]
     labels = [estimator.estimate(image, [each.box_in(image)], camera=each.camera)[0].label for image, each in frames]
