@@ -61,7 +61,7 @@ class Run:
         self.budget, self._started_at = budget, started_at or time.monotonic()
         self.device = _device(budget.device)
         self.on_gpu = self.device.type == "cuda"
-        self._has_bfloat16 = self.on_gpu or torch.cpu._is_avx512_bf16_supported()  # other CPUs emulate it, slowly
+        self._has_bfloat16 = self.on_gpu or torch.cpu._is_amx_tile_supported()  # with only AVX-512, float32 is quicker
         self._processes = int(os.environ.get("WORLD_SIZE", "1"))
         if self._processes > 1:
             distributed.init_process_group("nccl" if self.on_gpu else "gloo")
