@@ -68,7 +68,8 @@ class Confirming:
 
     def by_templates(self, failed: Sequence[Estimate], taken: Sequence[Estimate]) -> list[Estimate]:
         """Try each object's most promising candidate again, from the templates' starts in its box."""
-        ranked = sorted((e for e in failed if _promise(e) > _WORTH_MATCHING and _is_open(e, taken)), key=_promise)
+        likely = [each for each in failed if min(each.presence, _promise(each)) > _WORTH_MATCHING]
+        ranked = sorted((each for each in likely if _is_open(each, taken)), key=_promise)
         starts: dict[Estimate, Estimate] = {}
         for candidate in {each.obj: each for each in ranked}.values():
             matches = match_box(self.observation, [candidate.obj], candidate.box_xyxy, _MATCHES)
